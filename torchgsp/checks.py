@@ -1,0 +1,111 @@
+"""Turning arguments into tensors, with errors that name the argument and the first offender."""
+
+import math
+import numbers
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+ArrayLike = Tensor | npt.ArrayLike
+"""A tensor, or anything that NumPy turns into an array of numbers."""
+
+
+def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
+    """Return real, dense values. Arrays move to ``device``; a tensor must be there already."""
+    if isinstance(value, Tensor):
+        if device is not None and value.device != device:
+            raise ValueError(
+                f"{name} is on {value.device} but the graph is on {device}; "
+                "move one of them with .to()"
+            )
+        tensor = value if value.layout == torch.strided else value.to_dense()
+    else:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"{name} must hold numbers, not {array.dtype} ({type(value).__name__})")
+        # Torch takes neither negative strides, nor read-only memory, nor a foreign byte order.
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "W"])
+        tensor = torch.as_tensor(array, device=device)
+    if tensor.is_complex():
+        raise TypeError(f"{name} must be real, not {tensor.dtype}")
+    return tensor
+
+
+def as_floats(
+    value: ArrayLike,
+    name: str,
+    device: torch.device | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Like :func:`as_tensor`; integers and booleans become ``dtype``, or torch's default."""
+    tensor = as_tensor(value, name, device)
+    return tensor if tensor.is_floating_point() else tensor.to(dtype or torch.get_default_dtype())
+
+
+def as_integers(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
+    """Like :func:`as_tensor`, for indices and classes, as int64."""
+    tensor = as_tensor(value, name, device)
+    if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
+        raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
+    return tensor.to(torch.int64)
+
+
+def as_parameter(value: ArrayLike, name: str, device: torch.device) -> Tensor:
+    """Return a float64 tensor that combines with tensors on ``device``, keeping its gradient."""
+    tensor = as_tensor(value, name).double()
+    # A single number may stay on the host, where reading it costs no synchronisation.
+    return tensor if tensor.ndim == 0 and tensor.is_cpu else tensor.to(device)
+
+
+def as_number(value: ArrayLike, name: str, device: torch.device) -> Tensor:
+    """Like :func:`as_parameter`, for one finite number."""
+    tensor = as_parameter(value, name, device)
+    if tensor.numel() != 1:
+        raise ValueError(f"{name} must be one number, not of shape {tuple(tensor.shape)}")
+    require_between(tensor, name)
+    return tensor.reshape(())
+
+
+def require_count(value: object, name: str, least: int) -> int:
+    """Return a whole number of at least ``least``."""
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def require_fraction(value: float, name: str) -> float:
+    """Return a tolerance strictly between 0 and 1."""
+    if not 0 < value < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+    return float(value)
+
+
+def require_shape(tensor: Tensor, name: str, shape: tuple[int, ...], meaning: str) -> None:
+    """Raise unless ``tensor`` has ``shape``."""
+    if tuple(tensor.shape) != tuple(shape):
+        raise ValueError(
+            f"{name} must have shape {tuple(shape)}, {meaning}, not {tuple(tensor.shape)}"
+        )
+
+
+def require_between(
+    tensor: Tensor, name: str, low: float = -math.inf, high: float = math.inf, rule: str = ""
+) -> None:
+    """Raise unless every value is finite and in ``[low, high]``; ``rule`` says so to the user."""
+    if tensor.numel() == 0:
+        return
+    tensor = tensor.detach()
+    extremes = [tensor] if tensor.numel() == 1 else torch.aminmax(tensor)
+    if all(math.isfinite(value := extreme.item()) and low <= value <= high for extreme in extremes):
+        return
+    exact = tensor.double()
+    offends = ~(exact.isfinite() & (exact >= low) & (exact <= high))
+    first = int(offends.flatten().to(torch.uint8).argmax())
+    index = [int(k) for k in np.unravel_index(first, tensor.shape)]
+    found = tensor[tuple(index)].item()
+    shown = f"{found:g}" if isinstance(found, float) else found
+    raise ValueError(f"{name}{index or ''} is {shown}, but {rule or 'it must be finite'}")

@@ -1,0 +1,39 @@
+"""Sparse kernels: the only layer that knows a CPU from a CUDA device."""
+
+import functools
+import importlib.util
+
+import torch
+
+from torchgsp.engine.base import Coefficient, Operator
+from torchgsp.engine.frame import Frame
+from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
+from torchgsp.engine.layout import Layout, sparse_csr
+from torchgsp.engine.memo import Memo
+from torchgsp.engine.structure import MAX_NODES, Structure
+from torchgsp.engine.torch_engine import TorchOperator
+
+__all__ = [
+    "MAX_NODES",
+    "Coefficient",
+    "Frame",
+    "Layout",
+    "Memo",
+    "Operator",
+    "Structure",
+    "gather",
+    "scatter_max",
+    "scatter_sum",
+    "select",
+    "sparse_csr",
+]
+
+
+@functools.cache
+def select(device: torch.device) -> type[Operator]:
+    """Return the fastest engine that runs on ``device``."""
+    if device.type == "cuda" and importlib.util.find_spec("triton") is not None:
+        from torchgsp.engine.triton_engine import TritonOperator
+
+        return TritonOperator
+    return TorchOperator

@@ -1,0 +1,91 @@
+"""The interface that every engine implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine.frame import Frame
+from torchgsp.engine.structure import Structure
+
+Coefficient = float | Tensor
+"""A number, or a float64 tensor with one value for each column of a block."""
+
+MAX_WIDTH = 64
+
+# A column whose squared residual is below this stops moving, well before anything underflows.
+FROZEN_BELOW = {torch.float32: 1e-30, torch.float64: 1e-280}
+
+
+class Operator(ABC):
+    """The map ``x, z -> free * (a * (A @ x) + b * x + c * z)`` on the blocks of one frame.
+
+    ``values`` holds the entries of ``A`` in the order of ``frame.layout`` and sets the precision.
+    ``free`` is a block of zeros and ones, or ``None`` for all ones. No method waits for the device
+    or records gradients, and no output may alias ``x``.
+    """
+
+    iterations_between_checks: ClassVar[int]
+    """The most iterations that a solver should run without reading a result on the host."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        values: Tensor,
+        a: Coefficient = 1.0,
+        b: Coefficient = 0.0,
+        c: Coefficient = 0.0,
+        free: Tensor | None = None,
+    ) -> None:
+        self.frame = frame
+        self.values = values
+        self.dtype = values.dtype
+        self.frozen_below = FROZEN_BELOW[values.dtype]
+        self.free = free
+        self._prepare(a, b, c)
+
+    @classmethod
+    def frames(cls, structure: Structure, columns: int) -> Iterator[tuple[slice, Frame]]:
+        """Split the columns of a signal into blocks, which bounds the working memory."""
+        for start in range(0, columns, MAX_WIDTH):
+            count = min(MAX_WIDTH, columns - start)
+            yield slice(start, start + count), cls.frame_for(structure, count)
+
+    @classmethod
+    @abstractmethod
+    def frame_for(cls, structure: Structure, columns: int) -> Frame:
+        """Choose the node order and the padding for a block of ``columns`` signals."""
+
+    @abstractmethod
+    def _prepare(self, a: Coefficient, b: Coefficient, c: Coefficient) -> None:
+        """Do once what every step would otherwise repeat."""
+
+    @abstractmethod
+    def step(self, x: Tensor, out: Tensor, z: Tensor | None = None) -> None:
+        """Write the map's value to ``out``, which may be ``z``."""
+
+    @abstractmethod
+    def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
+        """Take a step without ``z``, and return ``x . out`` for each column."""
+
+    @abstractmethod
+    def dot(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return ``x . y`` for each column."""
+
+    @abstractmethod
+    def update(self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
+        """Do the vector updates of conjugate gradient in place, and return the new ``r . r``.
+
+        They are ``x += (rr / pq) * p``, ``r -= (rr / pq) * q`` and ``p = r + (new rr / rr) * p``,
+        with both ratios zero in a frozen column.
+        """
+
+    @staticmethod
+    @abstractmethod
+    def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
+        """Add ``sum(u[..., i, :] * v[..., j, :])`` to ``total`` for each entry ``(i, j)``.
+
+        ``u`` and ``v`` are stacks of blocks, ``(K, rows, width)``.
+        """

@@ -1,0 +1,87 @@
+"""Moving signals into and out of the shape that the kernels work on."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgsp.engine.layout import ROW_MULTIPLE, Layout
+
+_CACHE_LINE = 64
+_HUGE_PAGES_FROM = 4 << 20
+
+
+def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return uninitialised working memory."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < _HUGE_PAGES_FROM:
+        return torch.empty(shape, dtype=dtype, device=device)
+    # NumPy asks Linux for huge pages and torch does not; the first write is then 5x faster.
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
+
+
+class Frame:
+    """The shape of a *block*: ``columns`` signals in a layout's row order, padded with zeros."""
+
+    def __init__(self, layout: Layout, columns: int, width: int) -> None:
+        self.layout = layout
+        self.columns = columns
+        self.width = width
+        self.shape = (layout.num_rows, width)
+        self.device = layout.row_ptr.device
+        # A CPU vectorises along the last axis only, so narrow blocks are viewed `fold` rows wide.
+        wide_enough = 1 << max(0, (128 // width).bit_length() - 1)
+        self.fold = min(ROW_MULTIPLE, wide_enough) if self.device.type == "cpu" else 1
+
+    def empty(self, dtype: torch.dtype, *leading: int) -> Tensor:
+        """Return an uninitialised block, or a stack of them."""
+        return allocate((*leading, *self.shape), dtype, self.device)
+
+    def copy(self, block: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return a new block with the same values."""
+        return self.empty(dtype).copy_(block)
+
+    def load(self, signal: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return ``(N, columns)`` values, or ``(N, 1)`` repeated, as a new block."""
+        num_nodes = self.layout.num_nodes
+        block = self.empty(dtype)
+        (block if self.width > self.columns else block[num_nodes:]).zero_()
+        _copy_rows(signal, self.layout.order, block[:num_nodes, : self.columns])
+        return block
+
+    def unload(self, block: Tensor, out: Tensor) -> None:
+        """Write a block's values to ``(N, columns)``, in the nodes' own order."""
+        _copy_rows(block[: self.layout.num_nodes, : self.columns], self.layout.rank, out)
+
+    def pad_columns(self, values: Tensor) -> Tensor:
+        """Extend one value a column to the block's width."""
+        return torch.nn.functional.pad(values, (0, self.width - self.columns))
+
+    def folded(self, block: Tensor) -> Tensor:
+        """View a block with ``fold`` of its rows in each row."""
+        return block.view(-1, self.fold * self.width)
+
+    def largest(self, block: Tensor) -> Tensor:
+        """Return the largest magnitude in each column."""
+        wide = self.folded(block)
+        return wide.amax(0).maximum(-wide.amin(0)).view(self.fold, self.width).amax(0)
+
+    def scale_columns(self, block: Tensor, factors: Tensor) -> None:
+        """Multiply each column by its factor, in place."""
+        self.folded(block).mul_(factors.expand(self.fold, self.width).reshape(-1))
+
+
+def _copy_rows(source: Tensor, rows: Tensor | None, out: Tensor) -> None:
+    if rows is None:
+        out.copy_(source)
+    elif source.shape[1] == 1:
+        # A CPU copies the rows of a matrix one call at a time, even rows of one element.
+        out.copy_(source[:, 0].index_select(0, rows).unsqueeze_(1))
+    elif source.dtype == out.dtype and out.is_contiguous():
+        torch.index_select(source, 0, rows, out=out)
+    else:
+        selected = allocate(source.shape, source.dtype, source.device)
+        out.copy_(torch.index_select(source, 0, rows, out=selected))

@@ -1,0 +1,92 @@
+"""Everything about a graph that does not depend on its weights."""
+
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from torchgsp.engine import ordering
+from torchgsp.engine.layout import Layout
+from torchgsp.engine.memo import Memo
+
+MAX_NODES = 2**31 - 128
+
+
+class Structure:
+    """Distinct undirected edges without loops, and the layouts made from them.
+
+    A symmetric matrix on a structure is a vector of *slots*: one value for each edge, then one
+    for each node's diagonal entry.
+
+    Attributes:
+        ends: ``(2, E)`` int32, with ``ends[0] < ends[1]``, sorted by ``ends[0]``.
+        batch: The graph that each node belongs to, or ``None`` for a single graph.
+    """
+
+    def __init__(self, ends: Tensor, num_nodes: int, batch: Tensor | None = None) -> None:
+        self.ends = ends.to(torch.int32)
+        self.num_nodes = num_nodes
+        self.num_edges = ends.shape[1]
+        self.device = ends.device
+        self.num_graphs = 1 if batch is None or num_nodes == 0 else int(batch.max()) + 1
+        self.batch = batch if self.num_graphs > 1 else None
+        self._memo = Memo()
+
+    @classmethod
+    def from_pairs(
+        cls, pairs: Tensor, num_nodes: int, batch: Tensor | None = None
+    ) -> tuple["Structure", Tensor]:
+        """Merge ``(2, M)`` node pairs, in any order, and return the slot of each as well."""
+        source, target = pairs.to(torch.int64)
+        is_loop = source == target
+        has_loops = bool(is_loop.any())
+        keys = source.minimum(target).mul_(num_nodes).add_(source.maximum(target))
+        keys, slots = keys.masked_fill_(is_loop, num_nodes**2).unique(return_inverse=True)
+        if has_loops:
+            keys = keys[:-1]
+            slots = torch.where(is_loop, len(keys) + source, slots)
+        low = keys // max(num_nodes, 1)
+        ends = torch.stack([low.int(), keys.sub_(low, alpha=num_nodes).int()])
+        return cls(ends, num_nodes, batch), slots
+
+    @property
+    def neighbour_counts(self) -> Tensor:
+        """The number of edges at each node."""
+        return self._memo.get(
+            "counts", lambda: self.ends.flatten().bincount(minlength=self.num_nodes)
+        )
+
+    def locality(self, min_nodes: int) -> tuple[Tensor | None, bool]:
+        """Return a better order if it pays, and whether neighbours stay scattered all the same."""
+
+        def search() -> tuple[Tensor | None, bool]:
+            if self.num_nodes < min_nodes or ordering.is_local(self.ends, self.num_nodes):
+                return None, False
+            order = ordering.local_order(self.ends, self.neighbour_counts)
+            return order, order is None
+
+        return self._memo.get(("locality", min_nodes), search)
+
+    def layout(self, reorder_from: int = MAX_NODES, sort_window: int = 0) -> Layout:
+        """Return CSR rows, reordered from that many nodes up, and sorted by length in windows.
+
+        The order depends on the arguments alone, never on earlier calls, so rounding does not.
+        """
+
+        def build() -> Layout:
+            order, scattered = self.locality(reorder_from)
+            if sort_window:
+                order = ordering.sort_by_length(order, self.neighbour_counts, sort_window)
+            return Layout(self.ends, self.num_nodes, order, scattered)
+
+        return self._memo.get(("layout", reorder_from, sort_window), build)
+
+    def components(self) -> Tensor:
+        """Label each node with its connected component."""
+
+        def label() -> Tensor:
+            # The pattern is symmetric, so "strong" is right, and spares SciPy a transpose.
+            pattern = Layout(self.ends, self.num_nodes).to_scipy()
+            _, labels = connected_components(pattern, connection="strong")
+            return torch.from_numpy(labels).to(self.device, torch.int64)
+
+        return self._memo.get("components", label)

@@ -1,0 +1,186 @@
+"""The engine in plain torch: the fast one on a CPU, and the reference on any device.
+
+Torch cannot fuse operations, so on a CPU each pass runs over a stripe of rows at a time, and the
+next operation finds the stripe still in cache.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine.base import Coefficient, Operator
+from torchgsp.engine.frame import Frame
+from torchgsp.engine.layout import ROW_MULTIPLE, Layout, sparse_csr
+from torchgsp.engine.structure import Structure
+
+_STRIPE_BYTES_PER_THREAD = 512 << 10
+# Below this, reordering gained under 1.2x and cost as much as 50 products.
+_REORDER_FROM = 50_000
+# Runs of equally long rows let the processor predict the inner loop: 2x for one column. They
+# also defeat its prefetching, which costs more once wide blocks no longer fit in cache.
+_SORT_WINDOW = 256
+_SORT_FROM = 4096
+_CACHED_ELEMENTS = 3 << 20
+
+
+class _Stripe(NamedTuple):
+    row_ptr: Tensor
+    columns: Tensor
+    values: Tensor
+    matrix: Tensor
+
+
+class _Views(NamedTuple):
+    block: Tensor  # Held, so that its id is not reused.
+    whole: Tensor
+    stripes: tuple[Tensor, ...]
+    folded: tuple[Tensor, ...]
+
+
+class TorchOperator(Operator):
+    """See :class:`Operator`."""
+
+    iterations_between_checks = 1
+
+    @classmethod
+    def frame_for(cls, structure: Structure, columns: int) -> Frame:
+        num_nodes = structure.num_nodes
+        cached = columns <= 4 or num_nodes * columns <= _CACHED_ELEMENTS
+        window = _SORT_WINDOW if num_nodes >= _SORT_FROM and cached else 0
+        return Frame(structure.layout(_REORDER_FROM, window), columns, columns)
+
+    def _prepare(self, a: Coefficient, b: Coefficient, c: Coefficient) -> None:
+        frame, layout = self.frame, self.frame.layout
+        self._stripe_rows = layout.num_rows
+        if self.values.is_cpu:
+            size = _STRIPE_BYTES_PER_THREAD * torch.get_num_threads() // self.dtype.itemsize
+            multiples = max(1, size // (frame.width * ROW_MULTIPLE))
+            # A power of two, so that few sets of stripes are ever cached.
+            self._stripe_rows = min(layout.num_rows, ROW_MULTIPLE << multiples.bit_length() - 1)
+        self._stripes = []
+        for row_ptr, entries in _stripe_indices(layout, self._stripe_rows):
+            parts = row_ptr, layout.columns[entries], self.values[entries]
+            self._stripes.append(_Stripe(*parts, sparse_csr(*parts, layout.num_rows)))
+
+        # embedding_bag prefetches the rows that it gathers: up to 3.5x faster than the sparse
+        # product when they are wide and out of cache, and up to 2x slower when they are not.
+        self._prefetch = (
+            self.values.is_cpu
+            and self.dtype == torch.float32
+            and layout.num_rows * frame.width > _CACHED_ELEMENTS
+            and frame.width >= (8 if layout.scattered else 32)
+        )
+        self._a, self._b, self._c = (
+            self._spread(k.to(self.dtype)) if isinstance(k, Tensor) else k for k in (a, b, c)
+        )
+        self._views: dict[int, _Views] = {}
+        self._products = frame.folded(self.values.new_empty(self._stripe_rows, frame.width))
+
+    def _spread(self, per_column: Tensor) -> Tensor:
+        """Repeat one value a column to match a folded row."""
+        frame = self.frame
+        if frame.width == 1 or frame.fold == 1:
+            return per_column
+        return per_column.expand(frame.fold, frame.width).reshape(-1)
+
+    def _view(self, block: Tensor) -> _Views:
+        views = self._views.get(id(block))
+        if views is None:
+            whole = block[:, 0] if self.frame.width == 1 else block
+            stripes = whole.split_with_sizes([len(s.row_ptr) - 1 for s in self._stripes])
+            folded = stripes if whole.ndim == 1 else tuple(map(self.frame.folded, stripes))
+            views = self._views[id(block)] = _Views(block, whole, stripes, folded)
+        return views
+
+    def _step_stripe(self, k: int, x: _Views, out: _Views, z: _Views | None) -> None:
+        stripe, target = self._stripes[k], out.folded[k]
+        if z is None:
+            torch.mul(x.folded[k], self._b, out=target)
+        else:
+            _add_scaled(torch.mul(z.folded[k], self._c, out=target), x.folded[k], self._b)
+
+        if self._prefetch:
+            product, *_ = torch.embedding_bag(
+                x.block, stripe.columns, stripe.row_ptr, False, 0, False, stripe.values, True
+            )
+            _add_scaled(target, product.view_as(target), self._a)
+        elif isinstance(self._a, Tensor):
+            target.addcmul_((stripe.matrix @ x.whole).view_as(target), self._a)
+        elif x.whole.ndim == 1:
+            target.addmv_(stripe.matrix, x.whole, alpha=self._a)
+        else:
+            out.stripes[k].addmm_(stripe.matrix, x.whole, alpha=self._a)
+
+        if self.free is not None:
+            target.mul_(self._view(self.free).folded[k])
+
+    def _accumulate(self, total: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
+        """Add one folded stripe to a dot product that :meth:`_finish` completes."""
+        if x.ndim == 1:
+            return x.dot(y) if total is None else total.add_(x.dot(y))
+        if total is None:
+            return torch.mul(x, y, out=self._products)
+        (total if len(x) == len(total) else total[: len(x)]).addcmul_(x, y)
+        return total
+
+    def _finish(self, total: Tensor | None) -> Tensor:
+        assert total is not None
+        if total.ndim == 0:
+            return total.unsqueeze_(0)
+        return total.sum(0).view(self.frame.fold, self.frame.width).sum(0)
+
+    def step(self, x: Tensor, out: Tensor, z: Tensor | None = None) -> None:
+        views = self._view(x), self._view(out), None if z is None else self._view(z)
+        for k in range(len(self._stripes)):
+            self._step_stripe(k, *views)
+
+    def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
+        source, target, total = self._view(x), self._view(out), None
+        for k in range(len(self._stripes)):
+            self._step_stripe(k, source, target, None)
+            total = self._accumulate(total, source.folded[k], target.folded[k])
+        return self._finish(total)
+
+    def dot(self, x: Tensor, y: Tensor) -> Tensor:
+        total = None
+        for left, right in zip(self._view(x).folded, self._view(y).folded, strict=True):
+            total = self._accumulate(total, left, right)
+        return self._finish(total)
+
+    def update(self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
+        xs, rs, ps, qs = (self._view(block).folded for block in (x, r, p, q))
+        rr = torch.threshold(rr, self.frozen_below, 0.0)
+        length, total = self._spread(rr.div(pq).nan_to_num_(0.0, 0.0, 0.0)), None
+        for residual, image in zip(rs, qs, strict=True):
+            residual.addcmul_(image, length, value=-1)
+            total = self._accumulate(total, residual, residual)
+        new_rr = self._finish(total)
+        kept = self._spread(new_rr.div(rr).nan_to_num_(0.0, 0.0, 0.0))
+        for solution, residual, direction in zip(xs, rs, ps, strict=True):
+            solution.addcmul_(direction, length)
+            torch.addcmul(residual, direction, kept, out=direction)
+        return new_rr
+
+    @staticmethod
+    def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
+        layout = frame.layout
+        left, right = (stack.transpose(0, 1).reshape(layout.num_rows, -1) for stack in (u, v))
+        pattern = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
+        total.copy_(torch.sparse.sampled_addmm(pattern, left, right.T).values())
+
+
+def _add_scaled(target: Tensor, term: Tensor, factor: Coefficient) -> None:
+    if isinstance(factor, Tensor):
+        target.addcmul_(term, factor)
+    else:
+        target.add_(term, alpha=factor)
+
+
+def _stripe_indices(layout: Layout, stripe_rows: int) -> list[tuple[Tensor, slice]]:
+    def split() -> list[tuple[Tensor, slice]]:
+        starts = range(0, layout.num_rows, stripe_rows)
+        pointers = [layout.row_ptr[start : start + stripe_rows + 1] for start in starts]
+        return [(ptr - ptr[0], slice(int(ptr[0]), int(ptr[-1]))) for ptr in pointers]
+
+    return layout.memo.get(("stripes", stripe_rows), split)

@@ -1,0 +1,96 @@
+"""The symmetric weight matrix that operators work on, and what follows from it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine import Memo, Structure, gather, scatter_sum
+from torchgsp.linalg import SymmetricMatrix
+
+T = TypeVar("T")
+
+
+class Adjacency:
+    """Float64 ``slots`` of W on ``structure``: the edges' weights, then the loops'.
+
+    ``memo`` is for constants, and lasts as long as the weights keep their values. Whatever carries
+    gradients lasts only as long as this object, which serves one call.
+    """
+
+    def __init__(self, structure: Structure, slots: Tensor, memo: Memo | None = None) -> None:
+        self.structure = structure
+        self.slots = slots
+        self.weight, self.loops = slots.split_with_sizes([structure.num_edges, structure.num_nodes])
+        self.memo = memo or Memo()
+        self._with_gradients: dict[str, Any] = {}
+
+    def _derived(self, name: str, compute: Callable[[], T]) -> T:
+        if not self.slots.requires_grad:
+            return self.memo.get(name, compute)
+        if name not in self._with_gradients:
+            self._with_gradients[name] = compute()
+        result: T = self._with_gradients[name]
+        return result
+
+    def _degree_without_loops(self) -> Tensor:
+        def compute() -> Tensor:
+            size = self.structure.num_nodes
+            low, high = self.structure.ends
+            return scatter_sum(self.weight, low, size) + scatter_sum(self.weight, high, size)
+
+        return self._derived("degree without loops", compute)
+
+    @property
+    def degree(self) -> Tensor:
+        """The row sums of W."""
+        return self._derived("degree", lambda: self._degree_without_loops() + self.loops)
+
+    @property
+    def mass(self) -> Tensor:
+        """The degree, with 1 for an isolated node, so that every power of it is finite."""
+        return self._derived("mass", lambda: torch.where(self.degree > 0, self.degree, 1.0))
+
+    @property
+    def scale(self) -> Tensor:
+        """``mass ** -0.5``."""
+        return self._derived("scale", lambda: self.mass.rsqrt())
+
+    def combinatorial(self) -> SymmetricMatrix:
+        """Return ``D - W``."""
+        return self._matrix(
+            "combinatorial", lambda: torch.cat([-self.weight, self._degree_without_loops()])
+        )
+
+    def normalized(self) -> SymmetricMatrix:
+        """Return ``D^-1/2 (D - W) D^-1/2``."""
+
+        def compute() -> Tensor:
+            low, high = self.structure.ends
+            between = self.weight * gather(-self.scale, low) * gather(self.scale, high)
+            return torch.cat([between, (self.degree > 0).double() - self.loops / self.mass])
+
+        return self._matrix("normalized", compute)
+
+    def _matrix(self, name: str, compute: Callable[[], Tensor]) -> SymmetricMatrix:
+        memo = self.memo.get((name, "entries"), Memo)
+        return SymmetricMatrix(self.structure, self._derived(name, compute), memo)
+
+    def without_loops(self) -> "Adjacency":
+        """Return the same edges alone."""
+        if not self.memo.get("has loops", lambda: bool(self.loops.any())):
+            return self
+        slots = torch.cat([self.weight, torch.zeros_like(self.loops)])
+        return Adjacency(self.structure, slots, self.memo.get("without loops", Memo))
+
+    def components(self) -> Tensor:
+        """Label each node with its component; an edge of weight zero joins nothing."""
+
+        def label() -> Tensor:
+            structure, joins = self.structure, self.weight > 0
+            if not joins.all():
+                structure = Structure(structure.ends[:, joins], structure.num_nodes)
+            return structure.components()
+
+        return self.memo.get("components", label)

@@ -1,0 +1,76 @@
+"""A user's list of edges, and the conventions that merge it into one symmetric matrix."""
+
+import torch
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.engine import MAX_NODES, Structure, scatter_sum
+
+
+class EdgeList:
+    """Checked edges in the user's order, without weights.
+
+    ``directed=None`` is for a matrix: it is directed if ``weights`` make it asymmetric.
+    """
+
+    @torch.inference_mode(False)  # The indices may later be saved for a backward pass.
+    def __init__(
+        self,
+        edge_index: Tensor,
+        num_nodes: int | None,
+        batch: ArrayLike | None,
+        directed: bool | None,
+        weights: Tensor,
+    ) -> None:
+        self.edge_index = edge_index.clone(memory_format=torch.contiguous_format)
+        self.batch = None
+        if batch is not None:
+            self.batch = checks.as_integers(batch, "batch", edge_index.device).clone()
+        if num_nodes is None and self.batch is not None:
+            num_nodes = self.batch.numel()
+        elif num_nodes is None:
+            num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
+        self.num_nodes = checks.require_count(num_nodes, "num_nodes", 0)
+        self._validate()
+
+        self.structure, self._slots = Structure.from_pairs(
+            self.edge_index, self.num_nodes, self.batch
+        )
+        self._num_slots = self.structure.num_edges + self.num_nodes
+        source, target = self.edge_index
+        if directed is None:
+            flow = weights.detach().double() * (target - source).sign()
+            directed = bool(scatter_sum(flow, self._slots, self._num_slots).any())
+        self.directed = directed
+
+        listed = torch.zeros(self._num_slots, 2, dtype=torch.bool, device=edge_index.device)
+        listed.view(-1).index_fill_(0, (source > target).add(self._slots, alpha=2), True)
+        if directed:
+            listed[: self.structure.num_edges] = True
+        self._directions = (listed[:, 0] & listed[:, 1]).to(torch.uint8).add_(1)
+
+    def _validate(self) -> None:
+        size, batch = self.num_nodes, self.batch
+        if size > MAX_NODES:
+            raise ValueError(
+                f"a graph may have {MAX_NODES:,} nodes at most, not {size:,}; "
+                "number the nodes from 0 without gaps"
+            )
+        rule = f"node indices must be at least 0 and below num_nodes = {size}"
+        checks.require_between(self.edge_index, "edge_index", 0, size - 1, rule)
+        if batch is None:
+            return
+        checks.require_shape(batch, "batch", (size,), "one graph index for each node")
+        checks.require_between(batch, "batch", 0, MAX_NODES, "graphs are numbered from 0")
+        first, second = batch[self.edge_index]
+        if (crossing := (first != second).nonzero()).numel():
+            edge = int(crossing[0])
+            raise ValueError(
+                f"edge_index[:, {edge}] joins graphs {int(first[edge])} and {int(second[edge])} "
+                "of the batch, but an edge must stay inside one graph"
+            )
+
+    def merge(self, weights: Tensor) -> Tensor:
+        """Return the float64 slots of the symmetric W: repeats add up, directions average."""
+        return scatter_sum(weights.double(), self._slots, self._num_slots) / self._directions

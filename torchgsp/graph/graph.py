@@ -1,0 +1,310 @@
+"""The graph that users hold."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Self
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.engine import Memo, gather
+from torchgsp.graph import convert
+from torchgsp.graph.adjacency import Adjacency
+from torchgsp.graph.convert import Edges
+from torchgsp.graph.edge_list import EdgeList
+from torchgsp.graph.neighbours import neighbour_edges
+
+_FORMAT = 1
+_LAPLACIANS = ("combinatorial", "normalized", "random_walk")
+
+
+class Graph:
+    """A weighted graph, or a batch of them.
+
+    Args:
+        adjacency: A square matrix (torch dense or sparse, NumPy, SciPy, ``torch_sparse``), or a
+            graph of NetworkX, PyG or PyGSP. An asymmetric matrix is a directed graph, on which
+            filters use ``(W + W.T) / 2``.
+
+    Attributes:
+        node_ids: The source's name for each node, where it has names.
+
+    Example:
+        >>> g = Graph([[0, 1, 0], [1, 0, 3], [0, 3, 0]])
+        >>> g.degree
+        tensor([1., 4., 3.])
+    """
+
+    __module__ = "torchgsp"  # Saved graphs must not depend on where this file is.
+
+    def __init__(self, adjacency: Any) -> None:
+        self._build(convert.read_edges(adjacency))
+
+    @classmethod
+    def from_edges(
+        cls,
+        edge_index: ArrayLike,
+        edge_weight: ArrayLike | None = None,
+        num_nodes: int | None = None,
+        *,
+        batch: ArrayLike | None = None,
+        directed: bool = False,
+    ) -> Self:
+        """Build a graph from ``(2, E)`` sources and targets.
+
+        Repeats in one direction add up. Unless ``directed``, an edge's weight is the mean over the
+        directions listed, so it may be listed once or both ways. ``batch`` gives each node's graph.
+
+        Example:
+            >>> Graph.from_edges([[0, 1], [1, 2]], [1, 3]).degree
+            tensor([1., 4., 3.])
+        """
+        return cls._from(Edges(edge_index, edge_weight, num_nodes, batch, bool(directed)))
+
+    @classmethod
+    def from_points(
+        cls,
+        points: ArrayLike,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        bandwidth: ArrayLike | None = None,
+    ) -> Self:
+        """Join ``(N, dimensions)`` points to their ``k`` nearest (10), or all within ``radius``.
+
+        An edge exists if either end chooses the other, and weighs ``exp(-d² / (2 bandwidth²))``.
+        The bandwidth defaults to half the median of the edge lengths above zero. The weights are
+        differentiable in the points and the bandwidth.
+
+        Example:
+            >>> Graph.from_points([[0.0], [1.0], [3.0]], k=1).edge_index
+            tensor([[0, 1, 1, 2],
+                    [1, 2, 0, 1]])
+        """
+        return cls.from_edges(*neighbour_edges(points, k, radius, bandwidth))
+
+    @classmethod
+    def from_graphs(cls, graphs: Iterable["Graph"]) -> Self:
+        """Put graphs side by side in one batch, in which each gets the result it would alone.
+
+        Example:
+            >>> edge = Graph.from_edges([[0], [1]])
+            >>> Graph.from_graphs([edge, edge]).batch
+            tensor([0, 0, 1, 1])
+        """
+        graphs = [require_graph(graph) for graph in graphs]
+        if not graphs:
+            raise ValueError("graphs is empty, but a batch needs at least one graph")
+        if len({graph.directed for graph in graphs}) > 1:
+            raise ValueError("graphs must be all directed or all undirected")
+        indices, members, num_nodes, num_graphs = [], [], 0, 0
+        for graph in graphs:
+            indices.append(graph.edge_index + num_nodes)
+            alone = graph.edge_index.new_zeros(graph.num_nodes)
+            members.append((alone if graph.batch is None else graph.batch) + num_graphs)
+            num_nodes += graph.num_nodes
+            num_graphs += graph.num_graphs
+        weights = torch.cat([graph.edge_weight for graph in graphs])
+        batch, directed = torch.cat(members), graphs[0].directed
+        return cls.from_edges(torch.cat(indices, 1), weights, batch=batch, directed=directed)
+
+    @classmethod
+    def _from(cls, edges: Edges) -> Self:
+        graph = cls.__new__(cls)
+        graph._build(edges)
+        return graph
+
+    @torch.inference_mode(False)
+    def _build(self, edges: Edges) -> None:
+        given = (value for value in edges[:2] if isinstance(value, Tensor))
+        device = next((tensor.device for tensor in given), None)
+        edge_index = checks.as_integers(edges.edge_index, "edge_index", device)
+        if edge_index.ndim != 2 or len(edge_index) != 2:
+            raise ValueError(
+                "edge_index must have shape (2, edges), sources then targets, "
+                f"not {tuple(edge_index.shape)}"
+            )
+        self._set_weights(edges.edge_weight, edge_index)
+        self._edges = EdgeList(
+            edge_index, edges.num_nodes, edges.batch, edges.directed, self._weights
+        )
+        self.node_ids: Sequence[Hashable] | None = edges.node_ids
+
+    def _set_weights(self, weights: ArrayLike | None, edge_index: Tensor) -> None:
+        count, device = edge_index.shape[1], edge_index.device
+        weights = torch.ones(count, device=device) if weights is None else weights
+        self._weights = checks.as_floats(weights, "edge_weight", device)
+        checks.require_shape(self._weights, "edge_weight", (count,), "one weight for each edge")
+        self._adopt_weights()
+
+    def _adopt_weights(self) -> None:
+        rule = "weights must be finite and not negative"
+        checks.require_between(self._weights, "edge_weight", 0, math.inf, rule)
+        self._cache = self._weights.detach().clone(), Memo()
+
+    def _adjacency(self) -> Adjacency:
+        """Return W as it is now, for one call of an operator."""
+        weights, edges = self._weights, self._edges
+        # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
+        if weights.device != edges.edge_index.device:
+            raise ValueError("edge_weight has moved to another device; build the graph there")
+        if not torch.equal(weights, self._cache[0]):
+            self._adopt_weights()
+        constant, memo = self._cache
+        if weights.requires_grad and torch.is_grad_enabled():
+            return Adjacency(edges.structure, edges.merge(weights), memo)
+        return Adjacency(edges.structure, memo.get("slots", lambda: edges.merge(constant)), memo)
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes."""
+        return self._edges.num_nodes
+
+    @property
+    def num_graphs(self) -> int:
+        """The number of graphs in the batch, or 1."""
+        return self._edges.structure.num_graphs
+
+    @property
+    def edge_index(self) -> Tensor:
+        """The ``(2, E)`` edges as they were given; of a matrix, its entries."""
+        return self._edges.edge_index
+
+    @property
+    def edge_weight(self) -> Tensor:
+        """One weight for each column of ``edge_index``. The graph follows updates in place."""
+        return self._weights
+
+    @property
+    def batch(self) -> Tensor | None:
+        """The graph of each node, if this is a batch."""
+        return self._edges.batch
+
+    @property
+    def directed(self) -> bool:
+        """Whether edges are arrows."""
+        return self._edges.directed
+
+    @property
+    def device(self) -> torch.device:
+        """Where the graph is."""
+        return self._edges.edge_index.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the weights."""
+        return self._weights.dtype
+
+    @property
+    def degree(self) -> Tensor:
+        """The row sums of the symmetric weight matrix; a loop counts once."""
+        return self._adjacency().degree.to(self.dtype, copy=True)
+
+    def with_weights(self, edge_weight: ArrayLike) -> Self:
+        """Return the same edges with other weights, sharing all work done on the structure."""
+        graph = type(self).__new__(type(self))
+        graph._edges, graph.node_ids = self._edges, self.node_ids
+        graph._set_weights(edge_weight, self.edge_index)
+        return graph
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Return the graph on another device, with another floating dtype, or both."""
+        weights = self._weights.to(*args, **kwargs)
+        if not weights.is_floating_point():
+            raise TypeError(f"a graph's dtype must be a floating one, not {weights.dtype}")
+        if weights.device == self.device:
+            return self if weights is self._weights else self.with_weights(weights)
+        batch = None if self.batch is None else self.batch.to(weights.device)
+        edge_index = self.edge_index.to(weights.device)
+        return self._from(
+            Edges(edge_index, weights, self.num_nodes, batch, self.directed, self.node_ids)
+        )
+
+    def adjacency(self) -> Tensor:
+        """Return W as torch sparse CSR, with the arrows of a directed graph, sources in rows."""
+        if self.directed:
+            pairs, values = self.edge_index, self._weights.double()
+        else:
+            adjacency = self._adjacency()
+            pairs, values = self._entries(adjacency.slots, adjacency.loops.nonzero()[:, 0])
+        return convert.compress(pairs, values, self.num_nodes, self.dtype)
+
+    def laplacian(self, kind: str = "combinatorial") -> Tensor:
+        """Return a Laplacian as torch sparse CSR. An isolated node has a zero row.
+
+        Args:
+            kind: ``"combinatorial"`` for ``L = D - W``, ``"normalized"`` for
+                ``D^-1/2 L D^-1/2``, or ``"random_walk"`` for ``D^-1 L``.
+        """
+        if kind not in _LAPLACIANS:
+            raise ValueError(f"kind must be one of {_LAPLACIANS}, not {kind!r}")
+        adjacency = self._adjacency()
+        matrix = adjacency.normalized() if kind == "normalized" else adjacency.combinatorial()
+        nodes = torch.arange(self.num_nodes, device=self.device)
+        pairs, values = self._entries(matrix.values, nodes)
+        if kind == "random_walk":
+            values = values / gather(adjacency.mass, pairs[0])
+        return convert.compress(pairs, values, self.num_nodes, self.dtype)
+
+    def _entries(self, slots: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
+        ends = self._edges.structure.ends
+        between, own = slots.split([ends.shape[1], self.num_nodes])
+        pairs = torch.cat([ends, ends.flip(0), diagonal.expand(2, -1)], 1)
+        return pairs, torch.cat([between, between, gather(own, diagonal)])
+
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """Return :meth:`adjacency` for SciPy."""
+        matrix = self.adjacency().detach()
+        values = matrix.values().to(torch.promote_types(self.dtype, torch.float32))
+        parts = (values, matrix.col_indices(), matrix.crow_indices())
+        return scipy.sparse.csr_array(tuple(p.numpy(force=True) for p in parts), matrix.shape)
+
+    def to_sparse_tensor(self) -> Any:
+        """Return :meth:`adjacency` as a ``torch_sparse.SparseTensor``; needs that package."""
+        from torch_sparse import SparseTensor
+
+        matrix = self.adjacency()
+        return SparseTensor(
+            rowptr=matrix.crow_indices(),
+            col=matrix.col_indices(),
+            value=matrix.values(),
+            sparse_sizes=tuple(matrix.shape),
+            is_sorted=True,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        weights = self._weights if self._weights.is_leaf else self._weights.detach()
+        edges = Edges(
+            self.edge_index, weights, self.num_nodes, self.batch, self.directed, self.node_ids
+        )
+        return {"format": _FORMAT, **edges._asdict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise ValueError(
+                f"this graph was saved in format {state['format']} by a newer torchgsp; upgrade"
+            )
+        self._build(Edges(*(state[field] for field in Edges._fields)))
+
+    def __repr__(self) -> str:
+        return (
+            f"Graph(nodes={self.num_nodes}, edges={self._edges.structure.num_edges}, "
+            f"graphs={self.num_graphs}, directed={self.directed}, {self.dtype}, {self.device})"
+        )
+
+
+# Lets torch.load open a saved graph under its default, weights_only=True.
+torch.serialization.add_safe_globals([Graph])
+
+
+def require_graph(graph: object) -> Graph:
+    """Return ``graph`` if it is one."""
+    if not isinstance(graph, Graph):
+        raise TypeError(
+            f"expected a torchgsp.Graph, not {type(graph).__name__}; wrap it with Graph(...), "
+            "Graph.from_edges(...) or Graph.from_points(...)"
+        )
+    return graph

@@ -1,0 +1,31 @@
+"""Signals on a graph: ``(N, ...)`` for users, ``(N, C)`` inside."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.graph.graph import Graph
+
+
+def as_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:
+    """Return a floating tensor with one row for each node; integers take the graph's precision."""
+    tensor = checks.as_floats(signal, name, graph.device, working_dtype(graph.dtype))
+    if tensor.ndim == 0 or len(tensor) != graph.num_nodes:
+        raise ValueError(
+            f"{name} must have shape ({graph.num_nodes}, ...), one row for each node, "
+            f"not {tuple(tensor.shape)}"
+        )
+    return tensor
+
+
+def as_columns(signal: Tensor) -> Tensor:
+    """Flatten all axes but the first."""
+    return signal.reshape(len(signal), math.prod(signal.shape[1:]))
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Half precision is computed in float32."""
+    return torch.float64 if dtype == torch.float64 else torch.float32

@@ -1,0 +1,7 @@
+"""Semi-supervised classification and regression."""
+
+from torchgsp.learning.classification import Prediction, classify
+from torchgsp.learning.harmonic import interpolate
+from torchgsp.learning.label_filter import ssl_filter
+
+__all__ = ["Prediction", "classify", "interpolate", "ssl_filter"]

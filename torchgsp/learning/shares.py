@@ -1,0 +1,194 @@
+"""Each class's share of a node's filtered scores, right on every node.
+
+Scores fall exponentially with the distance from the labels, so a solve that is accurate in norm
+leaves distant rows as noise. With ``V = D^(σ-1) F``, which has the same shares as ``F``, the system
+is ``(D + αL) V = D^σ Y``, and no row of ``V`` is further from the truth than the largest row of
+``D^-1 R`` for the residual ``R``. So solve, settle the rows whose sums are far above that bound,
+hold them as boundary values, rescale, and solve for the others. The solver's unknown is ``D^½ V``.
+
+Every round is an exact statement about ``V``, so autograd can simply follow the rounds.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine import gather, scatter_max
+from torchgsp.graph import Adjacency
+from torchgsp.learning.frontier import Frontier
+from torchgsp.learning.label_filter import degree_power
+from torchgsp.linalg import ConvergenceError, Stopping, SymmetricMatrix, System, solve
+
+
+class _Precision(NamedTuple):
+    dtype: torch.dtype
+    aim: float  # For the relative residual.
+    rtol: float  # The residual that is still worth a look.
+    accuracy: float  # For a settled row's shares.
+
+
+_FIRST_SINGLE = _Precision(torch.float32, 1e-6, 1e-3, 5e-4)
+_LATER_SINGLE = _Precision(torch.float64, 1e-12, 1e-12, 1e-5)
+_DOUBLE = _Precision(torch.float64, 1e-14, 1e-14, 1e-8)
+_SINGLE_PRECISION_ALPHA = 300
+_LEAST_ACCURACY = 5e-4
+
+
+class _Rows(NamedTuple):
+    """Shares and ``log(row sum of V)`` where ``settled``, and zeros elsewhere."""
+
+    shares: Tensor
+    log_sums: Tensor
+    settled: Tensor
+
+
+def label_shares(
+    adjacency: Adjacency,
+    labelled: Tensor,
+    columns: Tensor,
+    num_classes: int,
+    alpha: Tensor,
+    sigma: Tensor,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    """Return the ``(N, K)`` shares, uniform where no label reaches, and which nodes one reaches.
+
+    Node ``labelled[k]`` is in class ``columns[k]``.
+    """
+    matrix, scale = adjacency.normalized(), adjacency.scale
+    power, _ = degree_power(adjacency, sigma)
+    later = _DOUBLE if dtype == torch.float64 else _LATER_SINGLE
+    fits_single = dtype == torch.float32 and float(alpha.detach()) <= _SINGLE_PRECISION_ALPHA
+    first = _FIRST_SINGLE if fits_single else later
+
+    # Shares do not depend on the overall size, so choose one that float32 can hold.
+    strengths = gather(power, labelled)
+    strengths = strengths / strengths.detach().max()
+    rhs = scale.new_zeros((len(scale), num_classes), dtype=first.dtype)
+    rhs.index_put_((labelled, columns), strengths.to(first.dtype))
+    rows = _solve_round(System(matrix, 1.0, alpha), rhs, scale, first)
+    shares, reached = rows.shares.to(dtype), rows.settled
+    if reached.all():
+        return shares, reached
+
+    sources = scale.new_zeros(len(scale)).index_put_((labelled,), strengths)
+    frontier = Frontier(adjacency, rows.settled, sources > 0, spreads=bool(alpha > 0))
+    nodes = frontier.nodes
+    if len(nodes):
+        classes = torch.zeros_like(reached, dtype=torch.int64).index_put_((labelled,), columns)
+        known = _Rows(gather(rows.shares, nodes), gather(rows.log_sums, nodes), reached[nodes])
+        remote = _Remote(matrix.principal(nodes), alpha, gather(scale, nodes), later)
+        found = remote.sweep(frontier, known, gather(sources, nodes), classes[nodes])
+        shares = shares.index_put((nodes,), found.to(dtype))
+        reached = reached.index_fill(0, nodes, True)
+    if not reached.all():
+        shares = torch.where(reached[:, None], shares, 1 / num_classes)
+    return shares, reached
+
+
+def _solve_round(
+    system: System, rhs: Tensor, scale: Tensor, precision: _Precision, rim: Tensor | None = None
+) -> _Rows:
+    """Solve once and settle what can be. The ``rim`` has neighbours that were left out."""
+    alpha, structure = float(system.alpha.detach()), system.matrix.structure
+    single = precision.dtype == torch.float32
+    stopping = Stopping(precision.rtol, 1 + 2 * alpha, single, precision.aim, scale.detach())
+    x, row_errors = solve(system, rhs, stopping, row_errors=True)
+    # Lifting negative noise to zero must not cut the gradient of a score that is truly small.
+    x = x - x.detach().clamp(max=0) if x.requires_grad else x.clamp_(min=0)
+    totals = x.sum(1)
+
+    with torch.no_grad():
+        sums = totals * scale
+        # A residual in proportion to a row's own sum moves other rows only in proportion to theirs.
+        errors = (row_errors * scale - precision.accuracy / 20 * sums).clamp_(min=0)
+        if rim is not None:
+            errors += alpha * sums * rim
+
+        def largest(values: Tensor) -> Tensor:
+            if structure.batch is None:
+                return values.max()
+            return scatter_max(values, structure.batch, structure.num_graphs)[structure.batch]
+
+        bound, top = largest(errors), largest(sums)
+        # A huge alpha leaves float64 fewer digits; give up some accuracy to keep advancing.
+        least = (bound / precision.accuracy).minimum(top / 100).maximum(bound / _LEAST_ACCURACY)
+        smallest_total = math.sqrt(torch.finfo(x.dtype).tiny)
+        settled = (sums >= least) & (totals > smallest_total)
+
+    inverse = torch.where(settled, 1 / torch.where(settled, totals, 1.0), 0.0)
+    log_sums = torch.where(settled, totals * scale, 1.0).log()
+    return _Rows(x * inverse[:, None], log_sums, settled)
+
+
+class _Remote(NamedTuple):
+    """The later rounds, on a matrix in the order of a :class:`Frontier`."""
+
+    matrix: SymmetricMatrix
+    alpha: Tensor
+    scale: Tensor
+    precision: _Precision
+
+    def sweep(self, frontier: Frontier, rows: _Rows, sources: Tensor, classes: Tensor) -> Tensor:
+        """Settle every node. Each round covers a window, so a long graph takes linear time."""
+        alpha = float(self.alpha.detach())
+        # Scores fall by at least acosh(1 + 1/α) in each hop.
+        hops = 2 + int(math.log((1 + alpha) / self.precision.aim) / _decay(alpha))
+        start, stop = 0, frontier.num_starts
+        rows = _Rows(rows.shares[:stop].double(), rows.log_sums[:stop], rows.settled[:stop])
+        finished = []
+        while not (stop == len(frontier.nodes) and rows.settled.all()):
+            first, last, rim_from = frontier.window(rows.settled, start, hops)
+            finished.append(rows.shares[: first - start])
+            last = max(last, stop)
+            rows = _Rows(*(_slide(part, first - start, last - stop) for part in rows))
+            start, stop = first, last
+            rim = torch.arange(start, stop, device=sources.device) >= rim_from
+            new = self._round(start, rows, sources[start:stop], classes[start:stop], rim)
+            if new.settled.any():
+                shares, log_sums = rows.shares + new.shares, rows.log_sums + new.log_sums
+                rows = _Rows(shares, log_sums, rows.settled | new.settled)
+            elif stop < len(frontier.nodes):
+                hops *= 2
+            else:
+                raise ConvergenceError(
+                    f"float64 cannot resolve the scores of {int((~rows.settled).sum())} nodes "
+                    f"after {len(finished)} rounds at alpha = {alpha:g}; lower alpha"
+                )
+        return torch.cat([*finished, rows.shares])
+
+    def _round(
+        self, start: int, rows: _Rows, sources: Tensor, classes: Tensor, rim: Tensor
+    ) -> _Rows:
+        stop = start + len(sources)
+        matrix, scale, free = self.matrix.window(start, stop), self.scale[start:stop], ~rows.settled
+        log_held = rows.log_sums - scale.log()
+        is_source = free & (sources > 0)
+        log_sources = torch.where(is_source, sources, 1.0).log()
+
+        with torch.no_grad():
+            # The largest term of the right-hand side sets this round's unit.
+            low, high = matrix.structure.ends
+            pull = matrix.values[: len(low)].abs().log() + self.alpha.log()
+            pull += torch.where(free[low], log_held[high], log_held[low])
+            terms = pull[free[low] != free[high]], log_sources[is_source]
+            unit = torch.cat(terms).max()
+
+        # Rows far behind the boundary may be too large for this unit, and touch no free node.
+        held = (log_held - unit).clamp(max=600).exp()[:, None] * rows.shares
+        own = torch.where(is_source, log_sources - unit, -math.inf).exp()
+        rhs = (-self.alpha * (matrix @ held)).scatter_add(1, classes[:, None], own[:, None])
+        rhs = torch.where(free[:, None], rhs, 0.0)
+        system = System(matrix, 1.0, self.alpha, free[:, None])
+        new = _solve_round(system, rhs, scale, self.precision, rim)
+        return new._replace(log_sums=new.log_sums + unit * new.settled)
+
+
+def _decay(alpha: float) -> float:
+    return math.acosh(1 + 1 / alpha) if alpha > 0 else math.inf
+
+
+def _slide(rows: Tensor, dropped: int, added: int) -> Tensor:
+    return torch.cat([rows[dropped:], rows.new_zeros((added, *rows.shape[1:]))])

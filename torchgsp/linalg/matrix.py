@@ -1,0 +1,133 @@
+"""A symmetric sparse matrix, and the two products that are each other's derivatives."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgsp import engine
+from torchgsp.engine import Coefficient, Frame, Memo, Operator, Structure
+
+
+class SymmetricMatrix:
+    """Float64 ``values``, one for each slot of ``structure``, that may need gradients.
+
+    ``memo`` keeps copies of the values in the kernels' order; only equal matrices may share one.
+    """
+
+    def __init__(self, structure: Structure, values: Tensor, memo: Memo | None = None) -> None:
+        self.structure = structure
+        self.values = values
+        self.memo = memo or Memo()
+        self.engine = engine.select(structure.device)
+
+    def with_equal_values(self, values: Tensor) -> "SymmetricMatrix":
+        """Return the same matrix, held in the tensor that autograd handed over."""
+        return SymmetricMatrix(self.structure, values, self.memo)
+
+    def operator(
+        self,
+        frame: Frame,
+        dtype: torch.dtype,
+        a: Coefficient = 1.0,
+        b: Coefficient = 0.0,
+        c: Coefficient = 0.0,
+        free: Tensor | None = None,
+    ) -> Operator:
+        """Return the engine's step with this matrix as ``A``."""
+        entries = self.memo.get(
+            (frame.layout, dtype), lambda: self.values.to(dtype).index_select(0, frame.layout.slots)
+        )
+        return self.engine(frame, entries, a, b, c, free)
+
+    def principal(self, nodes: Tensor) -> "SymmetricMatrix":
+        """Return the rows and columns ``nodes``, in that order."""
+        structure = self.structure
+        position = torch.full((structure.num_nodes,), -1, dtype=torch.int32, device=nodes.device)
+        position[nodes] = torch.arange(len(nodes), dtype=torch.int32, device=nodes.device)
+        first, second = (position.index_select(0, end) for end in structure.ends)
+        edges = (first.minimum(second) >= 0).nonzero()[:, 0]
+        first, second = first[edges], second[edges]
+        low, by_low = first.minimum(second).sort(stable=True)
+        ends = torch.stack([low, first.maximum(second)[by_low]])
+        slots = torch.cat([edges[by_low], structure.num_edges + nodes])
+        return SymmetricMatrix(Structure(ends, len(nodes)), engine.gather(self.values, slots))
+
+    def window(self, start: int, stop: int) -> "SymmetricMatrix":
+        """Return the rows and columns ``start:stop``, without reading any others."""
+        structure = self.structure
+        if stop - start == structure.num_nodes:
+            return self
+        low, high = structure.ends
+        first, last = torch.searchsorted(low, low.new_tensor([start, stop])).tolist()
+        edges = first + (high[first:last] < stop).nonzero()[:, 0]
+        slots = torch.cat([edges, structure.num_edges + torch.arange(start, stop).to(edges)])
+        inside = Structure(structure.ends[:, edges] - start, stop - start)
+        return SymmetricMatrix(inside, engine.gather(self.values, slots))
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        """Multiply ``(N, C)`` signals, in their own precision."""
+        product: Tensor = _Product.apply(self.values, x, self)
+        return product
+
+
+def slot_products(structure: Structure, u: Tensor, v: Tensor) -> Tensor:
+    """Return the gradient of ``(u * (A @ v)).sum()`` in the slots of a symmetric ``A``."""
+    products: Tensor = _SlotProducts.apply(u, v, structure)
+    return products
+
+
+def entries_to_slots(frame: Frame, entries: Tensor) -> Tensor:
+    """Add up the two entries of each edge, in float64."""
+    slots = entries.new_zeros(frame.layout.num_slots)
+    # With two terms at most, even atomic additions give the same bits on every run.
+    return slots.index_add_(0, frame.layout.slots, entries).double()
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(values: Tensor, x: Tensor, matrix: SymmetricMatrix) -> Tensor:
+        matrix = matrix.with_equal_values(values)
+        result = x.new_empty(x.shape)
+        for columns, frame in matrix.engine.frames(matrix.structure, x.shape[1]):
+            product = frame.empty(x.dtype)
+            matrix.operator(frame, x.dtype).step(frame.load(x[:, columns], x.dtype), product)
+            frame.unload(product, result[:, columns])
+        return result
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        values, x, ctx.matrix = inputs
+        ctx.save_for_backward(values, x if values.requires_grad else None)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        values, x = ctx.saved_tensors
+        matrix = ctx.matrix.with_equal_values(values)
+        grad_values = slot_products(matrix.structure, grad, x) if ctx.needs_input_grad[0] else None
+        return grad_values, matrix @ grad if ctx.needs_input_grad[1] else None, None
+
+
+class _SlotProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(u: Tensor, v: Tensor, structure: Structure) -> Tensor:
+        kernels = engine.select(structure.device)
+        total = u.new_zeros(structure.num_edges + structure.num_nodes, dtype=torch.float64)
+        for columns, frame in kernels.frames(structure, u.shape[1]):
+            left, right = (frame.load(x[:, columns], u.dtype)[None] for x in (u, v))
+            entries = u.new_zeros(len(frame.layout.slots))
+            kernels.add_entry_products(frame, left, right, entries)
+            total += entries_to_slots(frame, entries)
+        return total
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        u, v, ctx.structure = inputs
+        ctx.save_for_backward(u, v)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        u, v = ctx.saved_tensors
+        matrix = SymmetricMatrix(ctx.structure, grad)
+        needs_u, needs_v, _ = ctx.needs_input_grad
+        return matrix @ v if needs_u else None, matrix @ u if needs_v else None, None
