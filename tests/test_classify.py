@@ -141,7 +141,8 @@ def test_gradients_far_from_the_labels_match_a_dense_solve(device, dtype, rtol, 
     theirs = scores / scores.sum(1, keepdim=True)
     actual, expected = (torch.autograd.grad(p, inputs, cotangent.to(p)) for p in (ours, theirs))
     for got, wanted in zip(actual, expected, strict=True):
-        close(got, wanted, rtol * float(wanted.abs().max()))
+        # The gradient in alpha can be a tiny sum of terms of size 1.
+        close(got, wanted, rtol * max(1.0, float(wanted.abs().max())))
 
 
 @pytest.mark.parametrize(("name", "accuracy", "stranded"), [("cora", 713, 59), ("pubmed", 712, 0)])

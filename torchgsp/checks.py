@@ -93,9 +93,17 @@ def require_shape(tensor: Tensor, name: str, shape: tuple[int, ...], meaning: st
 
 
 def require_between(
-    tensor: Tensor, name: str, low: float = -math.inf, high: float = math.inf, rule: str = ""
+    tensor: Tensor,
+    name: str,
+    low: float = -math.inf,
+    high: float = math.inf,
+    rule: str = "it must be finite",
+    positions: Tensor | None = None,
 ) -> None:
-    """Raise unless every value is finite and in ``[low, high]``; ``rule`` says so to the user."""
+    """Raise unless every value is finite and in ``[low, high]``; ``rule`` says so to the user.
+
+    For the values of a sparse matrix, ``positions`` holds their ``(2, M)`` indices.
+    """
     if tensor.numel() == 0:
         return
     tensor = tensor.detach()
@@ -105,7 +113,13 @@ def require_between(
     exact = tensor.double()
     offends = ~(exact.isfinite() & (exact >= low) & (exact <= high))
     first = int(offends.flatten().to(torch.uint8).argmax())
-    index = [int(k) for k in np.unravel_index(first, tensor.shape)]
-    found = tensor[tuple(index)].item()
+    index = np.unravel_index(first, tensor.shape) if positions is None else positions[:, first]
+    found = tensor.flatten()[first].item()
     shown = f"{found:g}" if isinstance(found, float) else found
-    raise ValueError(f"{name}{index or ''} is {shown}, but {rule or 'it must be finite'}")
+    raise ValueError(f"{name}{[int(k) for k in index] or ''} is {shown}, but {rule}")
+
+
+def require_weights(weights: Tensor, name: str, positions: Tensor | None = None) -> None:
+    """Raise unless these can be the weights of edges."""
+    rule = "weights must be finite and not negative"
+    require_between(weights, name, 0, math.inf, rule, positions)

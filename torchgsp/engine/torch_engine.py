@@ -106,11 +106,10 @@ class TorchOperator(Operator):
             )
             _add_scaled(target, product.view_as(target), self._a)
         elif isinstance(self._a, Tensor):
-            target.addcmul_((stripe.matrix @ x.whole).view_as(target), self._a)
-        elif x.whole.ndim == 1:
-            target.addmv_(stripe.matrix, x.whole, alpha=self._a)
+            product = _add_product(torch.zeros_like(out.stripes[k]), stripe.matrix, x.whole, 1.0)
+            target.addcmul_(product.view_as(target), self._a)
         else:
-            out.stripes[k].addmm_(stripe.matrix, x.whole, alpha=self._a)
+            _add_product(out.stripes[k], stripe.matrix, x.whole, self._a)
 
         if self.free is not None:
             target.mul_(self._view(self.free).folded[k])
@@ -168,6 +167,11 @@ class TorchOperator(Operator):
         left, right = (stack.transpose(0, 1).reshape(layout.num_rows, -1) for stack in (u, v))
         pattern = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
         total.copy_(torch.sparse.sampled_addmm(pattern, left, right.T).values())
+
+
+def _add_product(target: Tensor, matrix: Tensor, x: Tensor, factor: float) -> Tensor:
+    # In place, these are also exempt from autocast.
+    return (target.addmv_ if x.ndim == 1 else target.addmm_)(matrix, x, alpha=factor)
 
 
 def _add_scaled(target: Tensor, term: Tensor, factor: Coefficient) -> None:

@@ -38,7 +38,7 @@ def read_edges(source: Any) -> Edges:
         return _from_pyg(source)
     if _is_instance(source, "pygsp.graphs", "Graph"):
         source = source.W
-    return _from_matrix(source)
+    return Edges(*_entries(source))
 
 
 def _from_networkx(graph: Any) -> Edges:
@@ -52,8 +52,8 @@ def _from_networkx(graph: Any) -> Edges:
 def _from_pyg(data: Any) -> Edges:
     batch = data.batch if "batch" in data else None
     if "adj_t" in data and "edge_index" not in data:
-        edges = _from_matrix(data.adj_t)
-        return edges._replace(edge_index=edges.edge_index[[1, 0]], batch=batch)
+        pairs, weights, size = _entries(data.adj_t)
+        return Edges(pairs.flip(0), weights, size, batch)
     if "edge_index" not in data:
         raise ValueError("the PyG data has neither edge_index nor adj_t")
     weights = next((data[key] for key in ("edge_weight", "weight") if key in data), None)
@@ -64,26 +64,30 @@ def _from_pyg(data: Any) -> Edges:
     return Edges(data.edge_index.as_subclass(Tensor), weights, data.num_nodes, batch, False)
 
 
-def _from_matrix(matrix: Any) -> Edges:
+def _entries(matrix: Any) -> tuple[Tensor, Tensor | None, int]:
+    """Return the positions and values of a square matrix's entries, and its size."""
     if _is_instance(matrix, "torch_sparse", "SparseTensor"):
-        size = _side(matrix.sparse_sizes())
-        rows, columns, values = matrix.coo()
-        return Edges(torch.stack([rows, columns]), values, size)
-    if scipy.sparse.issparse(matrix):
+        size, (rows, columns, values) = _side(matrix.sparse_sizes()), matrix.coo()
+        pairs = torch.stack([rows, columns])
+    elif scipy.sparse.issparse(matrix):
         size, entries = _side(matrix.shape), matrix.tocoo(copy=True)
-        return Edges(np.stack([entries.row, entries.col]), entries.data, size)
-    if isinstance(matrix, Tensor) and matrix.layout == torch.sparse_csr:
+        pairs, values = torch.from_numpy(np.stack([entries.row, entries.col])), entries.data
+    elif isinstance(matrix, Tensor) and matrix.layout == torch.sparse_csr:
         size, lengths = _side(matrix.shape), matrix.crow_indices().diff()
         pairs = torch.stack([torch.repeat_interleave(lengths), matrix.col_indices()])
-        return Edges(pairs, matrix.values(), size)
-    if isinstance(matrix, Tensor) and matrix.layout != torch.strided:
+        values = matrix.values()
+    elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
         size, entries = _side(matrix.shape), matrix.to_sparse_coo().coalesce()
-        return Edges(entries.indices(), entries.values(), size)
-    dense = checks.as_floats(matrix, "adjacency")
-    size = _side(dense.shape)
-    checks.require_between(dense, "adjacency", 0, rule="weights must be finite and not negative")
-    pairs = dense.nonzero().T
-    return Edges(pairs, dense[pairs[0], pairs[1]], size)
+        pairs, values = entries.indices(), entries.values()
+    else:
+        dense = checks.as_floats(matrix, "adjacency")
+        size, pairs = _side(dense.shape), dense.nonzero().T
+        values = dense[pairs[0], pairs[1]]
+    if values is not None:
+        values = checks.as_floats(values, "adjacency")
+        checks.require_shape(values, "adjacency's values", pairs.shape[1:], "one for each entry")
+        checks.require_weights(values, "adjacency", pairs)
+    return pairs, values, size
 
 
 def _side(shape: Sequence[int]) -> int:

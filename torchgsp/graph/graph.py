@@ -1,6 +1,5 @@
 """The graph that users hold."""
 
-import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
@@ -141,16 +140,15 @@ class Graph:
         self._adopt_weights()
 
     def _adopt_weights(self) -> None:
-        rule = "weights must be finite and not negative"
-        checks.require_between(self._weights, "edge_weight", 0, math.inf, rule)
+        checks.require_weights(self._weights, "edge_weight")
         self._cache = self._weights.detach().clone(), Memo()
 
     def _adjacency(self) -> Adjacency:
         """Return W as it is now, for one call of an operator."""
         weights, edges = self._weights, self._edges
-        # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
         if weights.device != edges.edge_index.device:
             raise ValueError("edge_weight has moved to another device; build the graph there")
+        # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
         if not torch.equal(weights, self._cache[0]):
             self._adopt_weights()
         constant, memo = self._cache

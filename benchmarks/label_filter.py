@@ -1,0 +1,114 @@
+"""Time ssl_filter and classify beside tuned PyTorch, PyG, GraphLearning and scikit-learn."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import torch
+
+import torchgsp as tg
+from benchmarks import measure, tuned
+from benchmarks.measure import peak_megabytes, relative_error, seconds
+from benchmarks.workloads import workloads
+
+ACCURACY = 1e-4
+
+
+def fewest_power_steps(matrix, y, alpha, exact):
+    """PyG and scikit-learn iterate this recurrence; give them no more steps than they need."""
+    x, steps = y, 0
+    while relative_error(x, exact) > ACCURACY:
+        x = torch.addmm(y, matrix, x, beta=1 / (1 + alpha), alpha=alpha / (1 + alpha))
+        steps += 1
+    return steps
+
+
+def rivals(graph, matrix, labels, y, alpha, exact):
+    """Yield each rival's name and a call that returns the scores."""
+    import graphlearning
+    from sklearn.semi_supervised import LabelSpreading
+    from torch_geometric.nn import APPNP
+
+    steps = fewest_power_steps(matrix, y, alpha, exact)
+    # A normalised CSR matrix is PyG's fastest input.
+    yield "PyG APPNP", partial(APPNP(steps, 1 / (1 + alpha), normalize=False), y, matrix)
+    if not y.is_cpu or y.shape[1] == 1 or graph.degree.min() == 0:
+        return
+    weights, labels = graph.to_scipy().astype(float), labels.numpy()
+    known = np.flatnonzero(labels >= 0)
+
+    def graph_learning():
+        model = graphlearning.ssl.randomwalk(weights, alpha=alpha / (1 + alpha))
+        return model.fit(known, labels[known]) / (1 + alpha)
+
+    def label_spreading():
+        model = LabelSpreading(lambda *_: weights, alpha=alpha / (1 + alpha), max_iter=steps, tol=0)
+        with warnings.catch_warnings(action="ignore"):
+            model.fit(np.zeros((len(labels), 1)), labels)
+        return model.label_distributions_ * exact.sum(1, keepdim=True).numpy()
+
+    yield "GraphLearning, with set-up", graph_learning
+    yield "scikit-learn, with set-up", label_spreading
+
+
+def run_case(workload, columns, alpha, options, report):
+    n, device = workload.num_nodes, options.device
+    labels = torch.full((n,), -1, device=device)
+    known = torch.randperm(n, device=device)[: max(n // 100, columns)]
+    labels[known] = torch.arange(len(known), device=device) % columns
+    y = (labels[:, None] == torch.arange(columns, device=device)).float()
+
+    graph, matrix = workload.graph(), tuned.normalized_adjacency(workload)
+    in_double = workload._replace(edge_weight=workload.edge_weight.double())
+    exact = tuned.ssl_filter(tuned.normalized_adjacency(in_double), y.double(), alpha, 1e-8)
+    ours = partial(tg.ssl_filter, graph, y, alpha)
+    baseline = tuned.quicker_way(partial(tuned.ssl_filter, matrix, alpha=alpha), y)
+    methods = [("ssl_filter", ours), ("tuned PyTorch", baseline)]
+    if not options.no_rivals:
+        methods += rivals(graph, matrix, labels, y, alpha, exact)
+
+    times = []
+    for name, function in methods:
+        results = []
+        megabytes = peak_megabytes(lambda f=function, out=results: out.append(f()), device)
+        if function is ours:  # That call also built the layout.
+            megabytes = peak_megabytes(ours, device)
+        error = relative_error(results.pop(), exact)
+        if not error < 2 * ACCURACY:
+            raise SystemExit(f"{name} disagrees with the float64 solution by {error:.1e}")
+        times.append(seconds(function))
+        report.line(name, times[-1], times[0], megabytes, error)
+
+    first_call = seconds(lambda: tg.ssl_filter(workload.graph(), y, alpha))
+    set_up = seconds(partial(tuned.normalized_adjacency, workload))
+    report.line("ssl_filter on a new graph", first_call, times[0])
+    report.line("tuned on a new graph, over ours on one", set_up + times[1], first_call)
+    report.line("classify", seconds(partial(tg.classify, graph, labels, alpha, 0.5)), times[0])
+
+    def train(graph):
+        signal = y.clone().requires_grad_()
+        strength = torch.tensor(alpha, requires_grad=True)
+        tg.ssl_filter(graph, signal, strength).backward(y)
+
+    def train_weights():
+        train(graph.with_weights(workload.edge_weight.clone().requires_grad_()))
+
+    report.line("with backward to y and alpha", seconds(partial(train, graph)), times[0])
+    report.line("with backward to new weights too", seconds(train_weights), times[0])
+
+
+def main():
+    parser = measure.parser(__doc__, columns=[10])
+    parser.add_argument("--alpha", nargs="+", type=float, default=[99.0])
+    options, report = parser.parse_args(), measure.Report()
+    print(measure.describe(options.device))
+    for name, workload in workloads(options.graphs, options.nodes, options.device):
+        for columns in options.columns:
+            for alpha in options.alpha:
+                print(f"{name}, {workload.num_nodes:,} nodes, {columns} columns, alpha {alpha:g}")
+                run_case(workload, columns, alpha, options, report)
+    report.summary()
+
+
+if __name__ == "__main__":
+    main()

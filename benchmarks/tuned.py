@@ -1,0 +1,67 @@
+"""The baseline: the same algorithms as an expert would write them in plain PyTorch.
+
+CSR with int32 indices, addmm, updates in place, and the nodes in the order given.
+"""
+
+import torch
+
+from benchmarks.measure import seconds
+
+
+def csr(edge_index, values, n):
+    coo = torch.sparse_coo_tensor(edge_index, values, (n, n), check_invariants=False)
+    matrix = coo.coalesce().to_sparse_csr()
+    indices = matrix.crow_indices().int(), matrix.col_indices().int()
+    return torch.sparse_csr_tensor(*indices, matrix.values(), (n, n), check_invariants=False)
+
+
+def degrees(workload):
+    edge_index, weights, n, _ = workload
+    return weights.new_zeros(n).index_add_(0, edge_index[0], weights)
+
+
+def normalized_adjacency(workload):
+    """With a loop on each isolated node, so that its Laplacian row is zero."""
+    edge_index, weights, n, _ = workload
+    degree = degrees(workload)
+    scale, isolated = degree.rsqrt(), (degree == 0).nonzero().T
+    values = weights * scale[edge_index[0]] * scale[edge_index[1]]
+    if isolated.numel():
+        edge_index = torch.cat([edge_index, isolated.expand(2, -1)], 1)
+        values = torch.cat([values, values.new_ones(isolated.numel())])
+    return csr(edge_index, values, n)
+
+
+def ssl_filter(matrix, y, alpha, rtol=1e-5):
+    single = y.ndim == 1
+    multiply_add = torch.addmv if single else torch.addmm
+    x, r, p, q, scratch = torch.zeros_like(y), y.clone(), y.clone(), *y.new_empty(2, *y.shape)
+
+    def dot(a, b):
+        return a.dot(b) if single else torch.mul(a, b, out=scratch).sum(0)
+
+    rr = dot(r, r)
+    goal = rtol**2 * rr
+    while (rr > goal).any():
+        for _ in range(1 if y.is_cpu else 4):
+            multiply_add(p, matrix, p, beta=1 + alpha, alpha=-alpha, out=q)
+            length = rr / dot(p, q)
+            x.addcmul_(p, length)
+            r.addcmul_(q, length, value=-1)
+            rr, previous = dot(r, r), rr
+            torch.addcmul(r, p, rr / previous, out=p)
+    return x
+
+
+def quicker_way(function, signal):
+    """Return a call of ``function`` on all columns at once, or on one at a time."""
+
+    def one_at_a_time():
+        return torch.stack([function(column) for column in signal.T.contiguous()], 1)
+
+    def at_once():
+        return function(signal)
+
+    column = signal[:, 0].contiguous()
+    separately = signal.shape[1] * seconds(lambda: function(column), budget=0.05)
+    return one_at_a_time if separately < seconds(at_once, budget=0.05) else at_once
