@@ -11,25 +11,27 @@ from benchmarks import measure, tuned
 from benchmarks.measure import peak_megabytes, relative_error, seconds
 from benchmarks.workloads import workloads
 
-ACCURACY = 1e-4
+# Relative errors from the float64 solution. Rivals iterate to ours, within what float32 allows.
+LARGEST_ERROR = 3e-4
+SMALLEST_ERROR = 1e-5
 
 
-def fewest_power_steps(matrix, y, alpha, exact):
+def fewest_power_steps(matrix, y, alpha, exact, error):
     """PyG and scikit-learn iterate this recurrence; give them no more steps than they need."""
     x, steps = y, 0
-    while relative_error(x, exact) > ACCURACY:
+    while relative_error(x, exact) > max(error, SMALLEST_ERROR):
         x = torch.addmm(y, matrix, x, beta=1 / (1 + alpha), alpha=alpha / (1 + alpha))
         steps += 1
     return steps
 
 
-def rivals(graph, matrix, labels, y, alpha, exact):
+def rivals(graph, matrix, labels, y, alpha, exact, error):
     """Yield each rival's name and a call that returns the scores."""
     import graphlearning
     from sklearn.semi_supervised import LabelSpreading
     from torch_geometric.nn import APPNP
 
-    steps = fewest_power_steps(matrix, y, alpha, exact)
+    steps = fewest_power_steps(matrix, y, alpha, exact, error)
     # A normalised CSR matrix is PyG's fastest input.
     yield "PyG APPNP", partial(APPNP(steps, 1 / (1 + alpha), normalize=False), y, matrix)
     if not y.is_cpu or y.shape[1] == 1 or graph.degree.min() == 0:
@@ -65,7 +67,7 @@ def run_case(workload, columns, alpha, options, report):
     baseline = tuned.quicker_way(partial(tuned.ssl_filter, matrix, alpha=alpha), y)
     methods = [("ssl_filter", ours), ("tuned PyTorch", baseline)]
     if not options.no_rivals:
-        methods += rivals(graph, matrix, labels, y, alpha, exact)
+        methods += rivals(graph, matrix, labels, y, alpha, exact, relative_error(ours(), exact))
 
     times = []
     for name, function in methods:
@@ -74,7 +76,7 @@ def run_case(workload, columns, alpha, options, report):
         if function is ours:  # That call also built the layout.
             megabytes = peak_megabytes(ours, device)
         error = relative_error(results.pop(), exact)
-        if not error < 2 * ACCURACY:
+        if not error < LARGEST_ERROR:
             raise SystemExit(f"{name} disagrees with the float64 solution by {error:.1e}")
         times.append(seconds(function))
         report.line(name, times[-1], times[0], megabytes, error)

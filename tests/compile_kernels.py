@@ -18,12 +18,12 @@ def exercise(leaves, columns, dtype):
     from torchgsp.engine.triton_engine import TritonOperator
 
     structure, _ = Structure.from_pairs(star_edges(leaves), leaves + 1)
-    frame = TritonOperator.frame_for(structure, columns)
+    frame = TritonOperator.frame_for(structure, columns, True)
     x, values = frame.empty(dtype), torch.ones(len(frame.layout.slots), dtype=dtype)
     operator = TritonOperator(frame, values)
     dots = operator.step_and_dot(x, x)
     operator.update(x, x, x, x, dots, dots)
-    TritonOperator(frame, values, free=x).step(x, x, x)
+    TritonOperator(frame, values, free=x).step(x, x, x, x, 0.1 * leaves)
     TritonOperator.add_entry_products(frame, x[None], x[None], values)
 
 

@@ -45,6 +45,13 @@ def close(actual, expected, atol):
     torch.testing.assert_close(actual.detach().cpu().double(), expected, atol=atol, rtol=0)
 
 
+def count_calls(monkeypatch, owner, name):
+    """Return a list that grows with every call of ``owner.name``."""
+    calls, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(None) or function(*args))
+    return calls
+
+
 class LargestTensor(TorchDispatchMode):
     """Records the most elements that any operation's dense result holds."""
 

@@ -7,13 +7,21 @@ from pathlib import Path
 
 import pytest
 import torch
-from graphs import close, grid_edges, random_graph, ring_edges, sparse_labels, star_edges
+from graphs import (
+    close,
+    count_calls,
+    grid_edges,
+    random_graph,
+    ring_edges,
+    sparse_labels,
+    star_edges,
+)
 from oracles import dense_filter, exact_harmonic, exact_probabilities
 
 import torchgsp as tg
 from torchgsp import engine
 from torchgsp.engine import Frame, Layout, Structure, ordering, torch_engine
-from torchgsp.linalg import SymmetricMatrix
+from torchgsp.linalg import SymmetricMatrix, cg
 from torchgsp.linalg.matrix import slot_products
 
 NODES = 700
@@ -45,8 +53,10 @@ def awkward_matrix(device):
 
 def shuffled_frame(matrix, columns):
     structure = matrix.structure
-    layout = Layout(structure.ends, NODES, torch.randperm(NODES).to(structure.device))
-    return Frame(layout, columns, matrix.engine.frame_for(structure, columns).width)
+    layout = Layout(
+        structure.ends, NODES, torch.randperm(NODES).to(structure.device), diagonal=True
+    )
+    return Frame(layout, columns, matrix.engine.frame_for(structure, columns, True).width)
 
 
 def unloaded(frame, block):
@@ -73,7 +83,11 @@ def test_step(engine_device, dtype, columns):
 
     padded = (frame.pad_columns(k.to(engine_device)) for k in (a, b, c))
     matrix.operator(frame, dtype, *padded, free_block).step(x_block, z_block, z_block)
-    close(unloaded(frame, z_block), free * (a * (dense @ x) + b * x + c * z), ATOL[dtype])
+    z = free * (a * (dense @ x) + b * x + c * z)
+    close(unloaded(frame, z_block), z, ATOL[dtype])
+
+    matrix.operator(frame, dtype, 2.0, 0.0, -1.0).step(x_block, z_block, z_block, out, 0.1)
+    close(unloaded(frame, z_block), 2 * dense @ x - z + 0.1 * expected, ATOL[dtype])
 
 
 @pytest.mark.parametrize("dtype", ATOL)
@@ -122,17 +136,22 @@ def test_public_functions_on_the_triton_engine(triton_device, dtype, atol):
     close(harmonic, exact_harmonic(graph, y[:, 0].cpu(), mask), atol)
 
 
-def test_the_host_seldom_waits_for_the_device(monkeypatch):
-    from torchgsp.linalg.cg import _Pace
-
-    strides, next_stride = [], _Pace.next_stride
-    monkeypatch.setattr(torch_engine.TorchOperator, "iterations_between_checks", 32)
-    monkeypatch.setattr(
-        _Pace, "next_stride", lambda *args: strides.append(next_stride(*args)) or strides[-1]
-    )
+@pytest.mark.parametrize("alpha", [200.0, 20_000.0])
+def test_the_host_seldom_waits_for_the_device(monkeypatch, alpha):
     graph, y = tg.Graph.from_edges(ring_edges(1000)), torch.randn(1000, 4)
-    close(tg.ssl_filter(graph, y, 200.0), dense_filter(graph, y, 200.0), 1e-4)
-    assert len(strides) < sum(strides) / 8
+    monkeypatch.setattr(torch_engine.TorchOperator, "iterations_between_checks", 32)
+    reads = count_calls(monkeypatch, cg._Pace, "next_stride")
+    steps = count_calls(monkeypatch, torch_engine.TorchOperator, "_step_stripe")
+    close(tg.ssl_filter(graph, y, alpha), dense_filter(graph, y, alpha), 1e-4)
+    assert len(reads) < len(steps) / 12
+
+
+@pytest.mark.parametrize(("edges", "hands_over"), [(grid_edges(40), True), (None, False)])
+def test_chebyshev_finishes_only_where_cg_is_slow(monkeypatch, edges, hands_over):
+    graph = tg.Graph.from_edges(torch.randint(1600, (2, 20_000)) if edges is None else edges)
+    y, calls = torch.randn(1600, 3).double(), count_calls(monkeypatch, cg.Iteration, "_chebyshev")
+    close(tg.ssl_filter(graph, y, 99.0), dense_filter(graph, y, 99.0), 1e-9)
+    assert len(calls) == hands_over
 
 
 def test_kernels_compile_for_sm_90():
@@ -175,7 +194,7 @@ def test_offsets_beyond_32_bits():
     n = 2**25 + 1000
     structure, _ = Structure.from_pairs(ring_edges(n).cuda(), n)
     matrix = SymmetricMatrix(structure, torch.ones(2 * n, dtype=torch.float64, device="cuda"))
-    frame = matrix.engine.frame_for(structure, 64)
+    frame = matrix.engine.frame_for(structure, 64, True)
     x, out = frame.empty(torch.float32).normal_(), frame.empty(torch.float32)
     matrix.operator(frame, torch.float32).step(x, out)
     close(out[n - 9 : n - 1], x[n - 10 : n - 2] + x[n - 9 : n - 1] + x[n - 8 : n], 1e-5)

@@ -20,7 +20,7 @@ FROZEN_BELOW = {torch.float32: 1e-30, torch.float64: 1e-280}
 
 
 class Operator(ABC):
-    """The map ``x, z -> free * (a * (A @ x) + b * x + c * z)`` on the blocks of one frame.
+    """The map ``free * (a * (A @ x) + b * x + c * z + gain * w)`` on the blocks of one frame.
 
     ``values`` holds the entries of ``A`` in the order of ``frame.layout`` and sets the precision.
     ``free`` is a block of zeros and ones, or ``None`` for all ones. No method waits for the device
@@ -29,6 +29,9 @@ class Operator(ABC):
 
     iterations_between_checks: ClassVar[int]
     """The most iterations that a solver should run without reading a result on the host."""
+
+    launch_cost: ClassVar[float]
+    """The fixed cost of a step, as the number of elements that could be streamed meanwhile."""
 
     def __init__(
         self,
@@ -46,16 +49,26 @@ class Operator(ABC):
         self.free = free
         self._prepare(a, b, c)
 
+    @property
+    def cg_cost(self) -> float:
+        """Roughly the time of an iteration of CG, over that of a step without dot products."""
+        layout, width = self.frame.layout, self.frame.width
+        gathered = len(layout.columns) * max(8, width) * (3 if layout.scattered else 1)
+        step = gathered + 2 * layout.num_rows * width + self.launch_cost
+        return 1 + (10 * layout.num_rows * width + 3 * self.launch_cost) / step
+
     @classmethod
-    def frames(cls, structure: Structure, columns: int) -> Iterator[tuple[slice, Frame]]:
+    def frames(
+        cls, structure: Structure, columns: int, diagonal: bool
+    ) -> Iterator[tuple[slice, Frame]]:
         """Split the columns of a signal into blocks, which bounds the working memory."""
         for start in range(0, columns, MAX_WIDTH):
             count = min(MAX_WIDTH, columns - start)
-            yield slice(start, start + count), cls.frame_for(structure, count)
+            yield slice(start, start + count), cls.frame_for(structure, count, diagonal)
 
     @classmethod
     @abstractmethod
-    def frame_for(cls, structure: Structure, columns: int) -> Frame:
+    def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:
         """Choose the node order and the padding for a block of ``columns`` signals."""
 
     @abstractmethod
@@ -63,12 +76,19 @@ class Operator(ABC):
         """Do once what every step would otherwise repeat."""
 
     @abstractmethod
-    def step(self, x: Tensor, out: Tensor, z: Tensor | None = None) -> None:
+    def step(
+        self,
+        x: Tensor,
+        out: Tensor,
+        z: Tensor | None = None,
+        w: Tensor | None = None,
+        gain: float = 1.0,
+    ) -> None:
         """Write the map's value to ``out``, which may be ``z``."""
 
     @abstractmethod
     def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
-        """Take a step without ``z``, and return ``x . out`` for each column."""
+        """Take a step without ``z`` and ``w``, and return ``x . out`` for each column."""
 
     @abstractmethod
     def dot(self, x: Tensor, y: Tensor) -> Tensor:

@@ -44,6 +44,10 @@ class Frame:
         """Return a new block with the same values."""
         return self.empty(dtype).copy_(block)
 
+    def convert(self, block: Tensor, dtype: torch.dtype) -> Tensor:
+        """Like :meth:`copy`, but return the block itself if it has that dtype."""
+        return block if block.dtype == dtype else self.copy(block, dtype)
+
     def load(self, signal: Tensor, dtype: torch.dtype) -> Tensor:
         """Return ``(N, columns)`` values, or ``(N, 1)`` repeated, as a new block."""
         num_nodes = self.layout.num_nodes

@@ -78,11 +78,12 @@ def sum_segments(
     tl.store(out + offset, total, mask=mask)
 
 
-@triton.jit(do_not_specialize=["count", "first_dot"])
+@triton.jit(do_not_specialize=["count", "first_dot", "gain_bits"])
 def step(
     rows: tl.tensor, row_ptr: tl.tensor, columns: tl.tensor, values: tl.tensor, source: tl.tensor,
-    x: tl.tensor, z: tl.tensor, free: tl.tensor, coefficients: tl.tensor, out: tl.tensor,
-    dots: tl.tensor, count: int, first_dot: int, SHORT: tl.constexpr,
+    x: tl.tensor, z: tl.tensor, w: tl.tensor, free: tl.tensor, coefficients: tl.tensor,
+    out: tl.tensor, dots: tl.tensor, count: int, first_dot: int, gain_bits: tl.tensor,
+    SHORT: tl.constexpr,
     WIDTH: tl.constexpr, LANES: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr,
 ) -> None:  # fmt: skip
     """Finish the step on the rows of up to ``SHORT`` entries or, from segment sums, on ``rows``."""
@@ -105,6 +106,9 @@ def step(
     if z is not None:
         extra = tl.load(z + offset, mask=mask, other=0.0)
         result += _per_column(coefficients + 2 * WIDTH, WIDTH, LANES) * extra
+    if w is not None:
+        gain = gain_bits.to(tl.int64).to(tl.float64, bitcast=True).to(x.dtype.element_ty)
+        result += gain * tl.load(w + offset, mask=mask, other=0.0)
     if free is not None:
         result *= tl.load(free + offset, mask=mask, other=0.0)
     tl.store(out + offset, result, mask=mask)

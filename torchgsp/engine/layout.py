@@ -32,7 +32,7 @@ def inverse_permutation(order: Tensor) -> Tensor:
 
 
 class Layout:
-    """Both directions of every edge and the whole diagonal, as CSR rows.
+    """Both directions of every edge and, if ``diagonal``, the whole diagonal, as CSR rows.
 
     Attributes:
         order: The node in each row, or ``None`` if the nodes keep their order.
@@ -43,27 +43,33 @@ class Layout:
     """
 
     def __init__(
-        self, ends: Tensor, num_nodes: int, order: Tensor | None = None, scattered: bool = False
+        self,
+        ends: Tensor,
+        num_nodes: int,
+        order: Tensor | None = None,
+        scattered: bool = False,
+        diagonal: bool = False,
     ) -> None:
         num_edges = ends.shape[1]
         self.num_nodes = num_nodes
         self.num_slots = num_edges + num_nodes
         self.num_rows = -(-max(num_nodes, 1) // ROW_MULTIPLE) * ROW_MULTIPLE
         self.scattered = scattered
+        self.has_diagonal = diagonal
         self.memo = Memo()
         fits = 2 * num_edges + self.num_rows < 2**31
         index_dtype = torch.int32 if fits else torch.int64
 
-        slots = torch.arange(self.num_slots, dtype=index_dtype, device=ends.device)
         self.order = None if order is None else order.to(torch.int32)
         self.rank = None if self.order is None else inverse_permutation(self.order)
-        if self.rank is None:
-            (low, high), diagonal = ends, slots[:num_nodes].to(torch.int32)
-        else:
-            low, high = (self.rank.index_select(0, end) for end in ends)
-            diagonal = self.rank
-        rows, position = torch.cat([high, diagonal, low]).sort(stable=True)
-        self.columns = torch.cat([low, diagonal, high]).index_select(0, position).to(index_dtype)
+        nodes = torch.arange(num_nodes if diagonal else 0, dtype=torch.int32, device=ends.device)
+        slots = torch.arange(num_edges + len(nodes), dtype=index_dtype, device=ends.device)
+        low, high, own = (
+            part if self.rank is None else self.rank.index_select(0, part)
+            for part in (*ends, nodes)
+        )
+        rows, position = torch.cat([high, own, low]).sort(stable=True)
+        self.columns = torch.cat([low, own, high]).index_select(0, position).to(index_dtype)
         self.slots = torch.cat([slots, slots[:num_edges]]).index_select(0, position)
         boundaries = torch.arange(self.num_rows + 1, dtype=rows.dtype, device=rows.device)
         self.row_ptr = torch.searchsorted(rows, boundaries, out_int32=fits)

@@ -48,6 +48,10 @@ class Structure:
         ends = torch.stack([low.int(), keys.sub_(low, alpha=num_nodes).int()])
         return cls(ends, num_nodes, batch), slots
 
+    def split(self, slots: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the edges' slots and the diagonal's."""
+        return slots[: self.num_edges], slots[self.num_edges :]
+
     @property
     def neighbour_counts(self) -> Tensor:
         """The number of edges at each node."""
@@ -66,7 +70,7 @@ class Structure:
 
         return self._memo.get(("locality", min_nodes), search)
 
-    def layout(self, reorder_from: int = MAX_NODES, sort_window: int = 0) -> Layout:
+    def layout(self, reorder_from: int, sort_window: int, diagonal: bool) -> Layout:
         """Return CSR rows, reordered from that many nodes up, and sorted by length in windows.
 
         The order depends on the arguments alone, never on earlier calls, so rounding does not.
@@ -76,9 +80,9 @@ class Structure:
             order, scattered = self.locality(reorder_from)
             if sort_window:
                 order = ordering.sort_by_length(order, self.neighbour_counts, sort_window)
-            return Layout(self.ends, self.num_nodes, order, scattered)
+            return Layout(self.ends, self.num_nodes, order, scattered, diagonal)
 
-        return self._memo.get(("layout", reorder_from, sort_window), build)
+        return self._memo.get(("layout", reorder_from, sort_window, diagonal), build)
 
     def components(self) -> Tensor:
         """Label each node with its connected component."""

@@ -14,14 +14,14 @@ from torchgsp.engine.frame import Frame
 from torchgsp.engine.layout import ROW_MULTIPLE, Layout, sparse_csr
 from torchgsp.engine.structure import Structure
 
-_STRIPE_BYTES_PER_THREAD = 512 << 10
+_STRIPE_BYTES_PER_THREAD = 4 << 20
 # Below this, reordering gained under 1.2x and cost as much as 50 products.
 _REORDER_FROM = 50_000
 # Runs of equally long rows let the processor predict the inner loop: 2x for one column. They
 # also defeat its prefetching, which costs more once wide blocks no longer fit in cache.
 _SORT_WINDOW = 256
 _SORT_FROM = 4096
-_CACHED_ELEMENTS = 3 << 20
+_CACHED_ELEMENTS = 1_500_000
 
 
 class _Stripe(NamedTuple):
@@ -38,17 +38,22 @@ class _Views(NamedTuple):
     folded: tuple[Tensor, ...]
 
 
+_Term = tuple[Coefficient, _Views]
+
+
 class TorchOperator(Operator):
     """See :class:`Operator`."""
 
     iterations_between_checks = 1
+    launch_cost = 2.5e5
 
     @classmethod
-    def frame_for(cls, structure: Structure, columns: int) -> Frame:
+    def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:
         num_nodes = structure.num_nodes
-        cached = columns <= 4 or num_nodes * columns <= _CACHED_ELEMENTS
-        window = _SORT_WINDOW if num_nodes >= _SORT_FROM and cached else 0
-        return Frame(structure.layout(_REORDER_FROM, window), columns, columns)
+        _, scattered = structure.locality(_REORDER_FROM)
+        streams = columns > 4 and num_nodes * columns > _CACHED_ELEMENTS and not scattered
+        window = 0 if streams or num_nodes < _SORT_FROM else _SORT_WINDOW
+        return Frame(structure.layout(_REORDER_FROM, window, diagonal), columns, columns)
 
     def _prepare(self, a: Coefficient, b: Coefficient, c: Coefficient) -> None:
         frame, layout = self.frame, self.frame.layout
@@ -93,26 +98,30 @@ class TorchOperator(Operator):
             views = self._views[id(block)] = _Views(block, whole, stripes, folded)
         return views
 
-    def _step_stripe(self, k: int, x: _Views, out: _Views, z: _Views | None) -> None:
-        stripe, target = self._stripes[k], out.folded[k]
-        if z is None:
-            torch.mul(x.folded[k], self._b, out=target)
+    def _step_stripe(self, k: int, x: _Views, out: _Views, terms: list[_Term]) -> None:
+        stripe, target, a = self._stripes[k], out.folded[k], self._a
+        (factor, first), *others = terms
+        if self._prefetch or isinstance(a, Tensor):
+            _add_scaled(torch.mul(first.folded[k], factor, out=target), self._product(k, x), a)
+        elif first is out and not isinstance(factor, Tensor):
+            _add_product(out.stripes[k], factor, stripe.matrix, x.whole, a)
         else:
-            _add_scaled(torch.mul(z.folded[k], self._c, out=target), x.folded[k], self._b)
+            torch.mul(first.folded[k], factor, out=target)
+            _add_product(out.stripes[k], 1.0, stripe.matrix, x.whole, a)
+        for factor, term in others:
+            _add_scaled(target, term.folded[k], factor)
+        if self.free is not None:
+            target.mul_(self._view(self.free).folded[k])
 
+    def _product(self, k: int, x: _Views) -> Tensor:
+        stripe = self._stripes[k]
         if self._prefetch:
             product, *_ = torch.embedding_bag(
                 x.block, stripe.columns, stripe.row_ptr, False, 0, False, stripe.values, True
             )
-            _add_scaled(target, product.view_as(target), self._a)
-        elif isinstance(self._a, Tensor):
-            product = _add_product(torch.zeros_like(out.stripes[k]), stripe.matrix, x.whole, 1.0)
-            target.addcmul_(product.view_as(target), self._a)
         else:
-            _add_product(out.stripes[k], stripe.matrix, x.whole, self._a)
-
-        if self.free is not None:
-            target.mul_(self._view(self.free).folded[k])
+            product = _add_product(torch.empty_like(x.stripes[k]), 0.0, stripe.matrix, x.whole, 1.0)
+        return product.view_as(x.folded[k])
 
     def _accumulate(self, total: Tensor | None, x: Tensor, y: Tensor) -> Tensor:
         """Add one folded stripe to a dot product that :meth:`_finish` completes."""
@@ -129,15 +138,28 @@ class TorchOperator(Operator):
             return total.unsqueeze_(0)
         return total.sum(0).view(self.frame.fold, self.frame.width).sum(0)
 
-    def step(self, x: Tensor, out: Tensor, z: Tensor | None = None) -> None:
-        views = self._view(x), self._view(out), None if z is None else self._view(z)
+    def step(
+        self,
+        x: Tensor,
+        out: Tensor,
+        z: Tensor | None = None,
+        w: Tensor | None = None,
+        gain: float = 1.0,
+    ) -> None:
+        source, target = self._view(x), self._view(out)
+        # The term in `z` comes first, because `out` may be `z`.
+        terms = [] if z is None else [(self._c, self._view(z))]
+        if z is None or isinstance(self._b, Tensor) or self._b != 0:
+            terms.append((self._b, source))
+        if w is not None:
+            terms.append((gain, self._view(w)))
         for k in range(len(self._stripes)):
-            self._step_stripe(k, *views)
+            self._step_stripe(k, source, target, terms)
 
     def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
         source, target, total = self._view(x), self._view(out), None
         for k in range(len(self._stripes)):
-            self._step_stripe(k, source, target, None)
+            self._step_stripe(k, source, target, [(self._b, source)])
             total = self._accumulate(total, source.folded[k], target.folded[k])
         return self._finish(total)
 
@@ -169,9 +191,9 @@ class TorchOperator(Operator):
         total.copy_(torch.sparse.sampled_addmm(pattern, left, right.T).values())
 
 
-def _add_product(target: Tensor, matrix: Tensor, x: Tensor, factor: float) -> Tensor:
+def _add_product(target: Tensor, keep: float, matrix: Tensor, x: Tensor, factor: float) -> Tensor:
     # In place, these are also exempt from autocast.
-    return (target.addmv_ if x.ndim == 1 else target.addmm_)(matrix, x, alpha=factor)
+    return (target.addmv_ if x.ndim == 1 else target.addmm_)(matrix, x, beta=keep, alpha=factor)
 
 
 def _add_scaled(target: Tensor, term: Tensor, factor: Coefficient) -> None:

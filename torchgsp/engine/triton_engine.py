@@ -1,5 +1,6 @@
 """The CUDA engine: tile shapes, the schedule for long rows, and the launches of ``kernels``."""
 
+import struct
 from typing import Any, NamedTuple
 
 import torch
@@ -66,18 +67,19 @@ class TritonOperator(Operator):
     """See :class:`Operator`."""
 
     iterations_between_checks = 32
+    launch_cost = 1.5e7
 
     @classmethod
-    def frame_for(cls, structure: Structure, columns: int) -> Frame:
+    def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:
         _, scattered = structure.locality(_REORDER_FROM)
         # Without geometry, the best order is by falling degree: hubs then share cache lines.
-        layout = structure.layout(_REORDER_FROM, structure.num_nodes if scattered else 0)
+        layout = structure.layout(_REORDER_FROM, structure.num_nodes if scattered else 0, diagonal)
         # Rows of a multiple of 16 bytes are read with vector loads.
         return Frame(layout, columns, columns if columns <= 2 else triton.cdiv(columns, 4) * 4)
 
     def _prepare(self, a: Coefficient, b: Coefficient, c: Coefficient) -> None:
         frame, layout, new_empty = self.frame, self.frame.layout, self.values.new_empty
-        # Numbers go to the kernels in tensors, because Triton rounds a Python float to float32.
+        # Numbers travel in tensors or as bits, because Triton rounds a Python float to float32.
         self._coefficients = new_empty(3, frame.width)
         for row, coefficient in enumerate((a, b, c)):
             self._coefficients[row] = coefficient
@@ -94,24 +96,34 @@ class TritonOperator(Operator):
         self._step_dots = new_empty(step_programs, frame.width)
         self._update_dots = new_empty(self._stream.programs, frame.width)
 
-    def _step(self, x: Tensor, out: Tensor, z: Tensor | None, dots: Tensor | None) -> None:
+    def _step(
+        self, x: Tensor, z: Tensor | None, w: Tensor | None, gain: float, out: Tensor, dot: bool
+    ) -> None:
         layout, long, sums = self.frame.layout, self._long, self._segment_sums
         product = layout.columns, self.values, x
-        rest = x, z, self.free, self._coefficients, out, dots
+        rest = x, z, w, self.free, self._coefficients, out, self._step_dots if dot else None
+        numbers = {"gain_bits": struct.unpack("q", struct.pack("d", gain))[0], "SHORT": SHORT_ROW}
         self._segments.launch(kernels.sum_segments, long.starts, long.lengths, *product, sums)
         self._short_rows.launch(
-            kernels.step, None, layout.row_ptr, *product, *rest, first_dot=0, SHORT=SHORT_ROW
+            kernels.step, None, layout.row_ptr, *product, *rest, first_dot=0, **numbers
         )
         self._long_rows.launch(
             kernels.step, long.rows, long.segment_ptr, None, None, sums, *rest,
-            first_dot=self._short_rows.programs, SHORT=SHORT_ROW,
+            first_dot=self._short_rows.programs, **numbers,
         )  # fmt: skip
 
-    def step(self, x: Tensor, out: Tensor, z: Tensor | None = None) -> None:
-        self._step(x, out, z, None)
+    def step(
+        self,
+        x: Tensor,
+        out: Tensor,
+        z: Tensor | None = None,
+        w: Tensor | None = None,
+        gain: float = 1.0,
+    ) -> None:
+        self._step(x, z, w, gain, out, dot=False)
 
     def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
-        self._step(x, out, None, self._step_dots)
+        self._step(x, None, None, 1.0, out, dot=True)
         return self._step_dots.sum(0)
 
     def dot(self, x: Tensor, y: Tensor) -> Tensor:

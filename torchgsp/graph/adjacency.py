@@ -22,7 +22,7 @@ class Adjacency:
     def __init__(self, structure: Structure, slots: Tensor, memo: Memo | None = None) -> None:
         self.structure = structure
         self.slots = slots
-        self.weight, self.loops = slots.split_with_sizes([structure.num_edges, structure.num_nodes])
+        self.weight, self.loops = structure.split(slots)
         self.memo = memo or Memo()
         self._with_gradients: dict[str, Any] = {}
 
@@ -57,21 +57,30 @@ class Adjacency:
         """``mass ** -0.5``."""
         return self._derived("scale", lambda: self.mass.rsqrt())
 
-    def combinatorial(self) -> SymmetricMatrix:
+    def laplacian(self) -> SymmetricMatrix:
         """Return ``D - W``."""
         return self._matrix(
-            "combinatorial", lambda: torch.cat([-self.weight, self._degree_without_loops()])
+            "Laplacian", lambda: torch.cat([-self.weight, self._degree_without_loops()])
         )
 
     def normalized(self) -> SymmetricMatrix:
-        """Return ``D^-1/2 (D - W) D^-1/2``."""
+        """Return ``D^-1/2 W D^-1/2``, with 1 for an isolated node: I less the Laplacian."""
 
         def compute() -> Tensor:
             low, high = self.structure.ends
-            between = self.weight * gather(-self.scale, low) * gather(self.scale, high)
-            return torch.cat([between, (self.degree > 0).double() - self.loops / self.mass])
+            between = self.weight * gather(self.scale, low) * gather(self.scale, high)
+            return torch.cat([between, (self.degree == 0) + self.loops / self.mass])
 
         return self._matrix("normalized", compute)
+
+    def normalized_laplacian(self) -> SymmetricMatrix:
+        """Return ``D^-1/2 (D - W) D^-1/2``."""
+
+        def compute() -> Tensor:
+            between, own = self.structure.split(self.normalized().values)
+            return torch.cat([-between, 1 - own])
+
+        return self._matrix("normalized Laplacian", compute)
 
     def _matrix(self, name: str, compute: Callable[[], Tensor]) -> SymmetricMatrix:
         memo = self.memo.get((name, "entries"), Memo)

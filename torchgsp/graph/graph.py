@@ -240,7 +240,7 @@ class Graph:
         if kind not in _LAPLACIANS:
             raise ValueError(f"kind must be one of {_LAPLACIANS}, not {kind!r}")
         adjacency = self._adjacency()
-        matrix = adjacency.normalized() if kind == "normalized" else adjacency.combinatorial()
+        matrix = adjacency.normalized_laplacian() if kind == "normalized" else adjacency.laplacian()
         nodes = torch.arange(self.num_nodes, device=self.device)
         pairs, values = self._entries(matrix.values, nodes)
         if kind == "random_walk":
@@ -249,7 +249,7 @@ class Graph:
 
     def _entries(self, slots: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
         ends = self._edges.structure.ends
-        between, own = slots.split([ends.shape[1], self.num_nodes])
+        between, own = self._edges.structure.split(slots)
         pairs = torch.cat([ends, ends.flip(0), diagonal.expand(2, -1)], 1)
         return pairs, torch.cat([between, between, gather(own, diagonal)])
 

@@ -15,24 +15,27 @@ class Frontier:
     Attributes:
         nodes: The starts of the search, then every open node that it reached.
         num_starts: How many starts there are.
+        edges: The edges with an open end.
     """
 
     def __init__(
         self, adjacency: Adjacency, settled: Tensor, labelled: Tensor, spreads: bool
     ) -> None:
-        low, high = ends = adjacency.structure.ends
-        is_behind = settled.index_select(0, low) & settled.index_select(0, high)
-        edges = (~is_behind & (adjacency.weight > 0) & spreads).nonzero()[:, 0]
-        pairs = ends[:, edges]
-        is_start = labelled & ~settled
-        is_start[pairs.flatten()] |= settled[pairs.flatten()]
-        starts = is_start.nonzero()[:, 0].numpy(force=True)
+        ends = adjacency.structure.ends
+        is_behind = settled.index_select(0, ends[0]) & settled.index_select(0, ends[1])
+        self.edges = (~is_behind).nonzero()[:, 0]
+        pairs = ends.index_select(1, self.edges).numpy(force=True)
+        conducts = (adjacency.weight[self.edges] > 0).numpy(force=True) & spreads
+        is_settled = settled.numpy(force=True)
+        is_start = labelled.numpy(force=True) & ~is_settled
+        is_start[pairs[is_settled[pairs]]] = True
+        starts = np.flatnonzero(is_start).astype(pairs.dtype)
         self.num_starts = len(starts)
 
         root = len(settled)
-        first, second = pairs.numpy(force=True)
-        rows = np.concatenate([first, second, np.full(len(starts), root, first.dtype)])
-        columns = np.concatenate([second, first, starts.astype(first.dtype)])
+        first, second = pairs[:, conducts]
+        rows = np.concatenate([first, second, np.full_like(starts, root)])
+        columns = np.concatenate([second, first, starts])
         links = scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), (root + 1, root + 1))
         order, predecessors = breadth_first_order(links, root)
         position = np.empty(root + 1, np.int64)

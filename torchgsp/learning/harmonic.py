@@ -127,7 +127,7 @@ def _extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stoppin
     strict = replace(
         stopping, rtol=stopping.rtol / longest_walk, condition=2 * longest_walk, weight=weight
     )
-    return solve(system, matrix @ (known / -scale), strict).x * scale
+    return solve(system, matrix @ (known / scale), strict).x * scale
 
 
 def _extend_contracted(

@@ -29,11 +29,11 @@ class _Precision(NamedTuple):
     accuracy: float  # For a settled row's shares.
 
 
-_FIRST_SINGLE = _Precision(torch.float32, 1e-6, 1e-3, 5e-4)
+_FIRST_SINGLE = _Precision(torch.float32, 2e-7, 1e-3, 7e-4)
 _LATER_SINGLE = _Precision(torch.float64, 1e-12, 1e-12, 1e-5)
 _DOUBLE = _Precision(torch.float64, 1e-14, 1e-14, 1e-8)
 _SINGLE_PRECISION_ALPHA = 300
-_LEAST_ACCURACY = 5e-4
+_LEAST_ACCURACY = 7e-4
 
 
 class _Rows(NamedTuple):
@@ -79,7 +79,9 @@ def label_shares(
     if len(nodes):
         classes = torch.zeros_like(reached, dtype=torch.int64).index_put_((labelled,), columns)
         known = _Rows(gather(rows.shares, nodes), gather(rows.log_sums, nodes), reached[nodes])
-        remote = _Remote(matrix.principal(nodes), alpha, gather(scale, nodes), later)
+        remote = _Remote(
+            matrix.principal(nodes, frontier.edges), alpha, gather(scale, nodes), later
+        )
         found = remote.sweep(frontier, known, gather(sources, nodes), classes[nodes])
         shares = shares.index_put((nodes,), found.to(dtype))
         reached = reached.index_fill(0, nodes, True)
@@ -94,7 +96,9 @@ def _solve_round(
     """Solve once and settle what can be. The ``rim`` has neighbours that were left out."""
     alpha, structure = float(system.alpha.detach()), system.matrix.structure
     single = precision.dtype == torch.float32
-    stopping = Stopping(precision.rtol, 1 + 2 * alpha, single, precision.aim, scale.detach())
+    stopping = Stopping(
+        precision.rtol, 1 + 2 * alpha, single, precision.aim, scale.detach(), max_norm=True
+    )
     x, row_errors = solve(system, rhs, stopping, row_errors=True)
     # Lifting negative noise to zero must not cut the gradient of a score that is truly small.
     x = x - x.detach().clamp(max=0) if x.requires_grad else x.clamp_(min=0)
@@ -171,7 +175,7 @@ class _Remote(NamedTuple):
         with torch.no_grad():
             # The largest term of the right-hand side sets this round's unit.
             low, high = matrix.structure.ends
-            pull = matrix.values[: len(low)].abs().log() + self.alpha.log()
+            pull = matrix.values[: len(low)].log() + self.alpha.log()
             pull += torch.where(free[low], log_held[high], log_held[low])
             terms = pull[free[low] != free[high]], log_sources[is_source]
             unit = torch.cat(terms).max()
@@ -179,7 +183,7 @@ class _Remote(NamedTuple):
         # Rows far behind the boundary may be too large for this unit, and touch no free node.
         held = (log_held - unit).clamp(max=600).exp()[:, None] * rows.shares
         own = torch.where(is_source, log_sources - unit, -math.inf).exp()
-        rhs = (-self.alpha * (matrix @ held)).scatter_add(1, classes[:, None], own[:, None])
+        rhs = (self.alpha * (matrix @ held)).scatter_add(1, classes[:, None], own[:, None])
         rhs = torch.where(free[:, None], rhs, 0.0)
         system = System(matrix, 1.0, self.alpha, free[:, None])
         new = _solve_round(system, rhs, scale, self.precision, rim)

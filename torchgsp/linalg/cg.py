@@ -1,186 +1,112 @@
-"""Batched conjugate gradient, with no gradient code.
+"""Batched conjugate gradient on one block, finished by Chebyshev iteration where that pays.
 
-Iterations start in float32 where that is the caller's precision. The true residual is then
-computed in float64, since rounding the matrix alone can move the solution by the condition number
-times 1e-7, unseen by a float32 residual. If it is too large, iterations resume in float64.
+Where the spectrum fills its interval, as on meshes and neighbour graphs, CG converges no faster
+than Chebyshev iteration, whose steps need no dot products and move half the bytes. Where it has
+gaps, as on social graphs, CG is many times faster. So CG starts, and its pace decides.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Coefficient, Frame, Operator
-from torchgsp.linalg.matrix import SymmetricMatrix
-from torchgsp.linalg.stopping import Meter, Stopping
+from torchgsp.engine import Operator
+from torchgsp.linalg.stopping import Meter
 
-_RUNS = 5
-# The true residual stops following the recursive one near this reduction.
-_SINGLE_PRECISION_REDUCTION = 1e-7
-# Aiming a little low leaves room for the difference between those two residuals.
+# Aiming a little low leaves room for the gap between the recursive residual and the true one.
 _SQUARED_MARGIN = 0.8
+# CG is judged after this many iterations, and this share of the steps that Chebyshev would need.
+_TRIAL_ITERATIONS = 4
+_TRIAL_SHARE = 0.08
+# Above this radius (alpha = 1000), CG often speeds up late, and handing over is a bad bet.
+_LARGEST_RADIUS = 0.9991
 
 
-class ConvergenceError(RuntimeError):
-    """A solver missed its tolerance."""
+class Iteration:
+    """Solves ``(I - T) x = rhs`` from zero, for a symmetric ``T`` with norm at most ``radius``.
 
-    __module__ = "torchgsp"
-
-
-@dataclass(frozen=True)
-class System:
-    """The positive definite ``shift * I + alpha * matrix``, on the nodes that are ``free``.
-
-    Attributes:
-        matrix: A normalised Laplacian, or a principal part of one. Its scaling by the degrees is
-            the Jacobi preconditioner of the unnormalised system.
-        alpha: Float64, one number or one for each column.
-        free: Boolean ``(N, 1)`` or ``(N, C)``. Elsewhere the solution is zero.
+    ``operator(t, b, c)`` must return the step ``t * (T @ x) + b * x + c * z``.
     """
-
-    matrix: SymmetricMatrix
-    shift: float
-    alpha: Tensor
-    free: Tensor | None = None
-
-
-def conjugate_gradient(
-    system: System, rhs: Tensor, stopping: Stopping, initial: Tensor | None, row_errors: bool
-) -> tuple[Tensor, Tensor]:
-    """Solve for ``(N, C)`` right-hand sides. A column that is not finite comes back as NaN.
-
-    Returns:
-        The solution and, if ``row_errors``, the sum of the residual's magnitudes in each row.
-    """
-    structure = system.matrix.structure
-    solution = rhs.new_empty(rhs.shape)
-    errors = rhs.new_zeros((len(rhs) if row_errors else 0, 1), dtype=torch.float64)
-    for columns, frame in system.matrix.engine.frames(structure, rhs.shape[1]):
-        block = _BlockSolve(system, stopping, columns, frame, rhs)
-        x, residual = block.solve(None if initial is None else initial[:, columns])
-        if row_errors:
-            sums = block.meter.scale(residual, block.sizes).abs_() @ residual.new_ones(frame.width)
-            unloaded = torch.empty_like(errors)
-            Frame(frame.layout, 1, 1).unload(sums[:, None], unloaded)
-            errors += unloaded
-        frame.unload(x, solution[:, columns])
-    return solution, errors[:, 0]
-
-
-class _BlockSolve:
-    """One block of columns, with the system and each graph's right-hand side scaled to size 1."""
 
     def __init__(
-        self, system: System, stopping: Stopping, columns: slice, frame: Frame, rhs: Tensor
+        self, operator: Callable[[float, float, float], Operator], radius: float, meter: Meter
     ) -> None:
-        self.matrix, self.stopping, self.frame = system.matrix, stopping, frame
-        self.meter = Meter(system.matrix.structure, frame, stopping)
-        self.iterations = 0
-        self.limit = stopping.iteration_limit(len(rhs))
-        self.result_dtype = rhs.dtype
+        self._make_operator = operator
+        self._system = operator(-1.0, 1.0, 0.0)
+        self._radius = radius
+        self._meter = meter
+        self.count = 0
 
-        per_column = system.alpha.ndim > 0
-        alpha = frame.pad_columns(system.alpha[columns]) if per_column else float(system.alpha)
-        self.divisor: Coefficient = system.shift + alpha
-        self.a, self.b = alpha / self.divisor, system.shift / self.divisor
-
-        self.rhs = frame.load(rhs[:, columns], torch.float64)
-        self.free = None
-        if system.free is not None:
-            shared = system.free.shape[1] == 1
-            self.free = frame.load(system.free if shared else system.free[:, columns], torch.bool)
-            self.rhs.mul_(self.free)
-        self.sizes = self.meter.largest(self.rhs)
-        self.inverse_sizes = torch.where(self.sizes > 1e-300, 1 / self.sizes, 0.0)
-        self.meter.scale(self.rhs, self.inverse_sizes)
-
-    def _operator(self, dtype: torch.dtype, sign: float = 1.0) -> Operator:
-        free = None if self.free is None else self.frame.copy(self.free, dtype)
-        return self.matrix.operator(self.frame, dtype, sign * self.a, sign * self.b, 1.0, free)
-
-    def solve(self, initial: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the solution, and the true residual of the scaled system."""
-        frame, meter, stopping = self.frame, self.meter, self.stopping
-        x, residual = None, self.rhs
-        if initial is not None:
-            x = meter.scale(frame.load(initial, torch.float64), self.inverse_sizes * self.divisor)
-            x = x if self.free is None else x.mul_(self.free)
-        subtract = self._operator(torch.float64, sign=-1.0)
-        achieved = rhs_norm = meter.norm(self.rhs, subtract)
-        allowed, aim = stopping.rtol * rhs_norm, min(stopping.aim, stopping.rtol) * rhs_norm
-
-        for run in range(_RUNS + 1):
-            if x is not None:
-                residual = frame.empty(torch.float64) if residual is self.rhs else residual
-                subtract.step(x, residual, self.rhs)
-                achieved = meter.norm(residual, subtract)
-                if self._passes(achieved, allowed) or (
-                    stopping.forgive_rounding
-                    and self._passes(achieved, allowed + self._rounding(x, subtract))
-                ):
-                    meter.scale(x, self.sizes / self.divisor)
-                    keep = self.result_dtype == torch.float64
-                    return x if keep else frame.copy(x, self.result_dtype), residual
-            if run == _RUNS or self.iterations >= self.limit:
-                break
-            if run == 0 and stopping.first_dtype == torch.float32:
-                reachable = aim.maximum(_SINGLE_PRECISION_REDUCTION * achieved)
-                # Long rows can make the float32 system indefinite; do not wait for it for long.
-                budget = min(self.limit, 100 + 20 * math.ceil(math.sqrt(stopping.condition)))
-                change = self._iterate(residual, torch.float32, reachable, budget)
-                change = frame.copy(change.nan_to_num_(0.0, 0.0, 0.0), torch.float64)
-            else:
-                change = self._iterate(residual, torch.float64, aim, self.limit)
-            x = change if x is None else x.add_(change)
-        raise self._failure(float((achieved / rhs_norm).nan_to_num().max()))
-
-    def _passes(self, achieved: Tensor, allowed: Tensor) -> bool:
-        # Overflowed gradients must travel on as NaN, for a loss scaler to see.
-        return bool(((achieved <= allowed) | ~self.sizes.isfinite().all(0)).all())
-
-    def _rounding(self, x: Tensor, operator: Operator) -> Tensor:
-        """The residual that evaluating it in float64 can cause by itself."""
-        terms = 4 + self.frame.layout.longest_row / 8
-        return terms * torch.finfo(torch.float64).eps * self.meter.norm(x, operator)
-
-    def _iterate(self, rhs: Tensor, dtype: torch.dtype, goal: Tensor, limit: int) -> Tensor:
-        """Iterate from zero until the recursive residual's norms are at most ``goal``."""
-        frame, operator = self.frame, self._operator(dtype)
+    def run(self, rhs: Tensor, goal: Tensor, limit: int) -> Tensor:
+        """Iterate, ``limit`` times at most, until the residual's norms should be below ``goal``."""
+        system, frame, dtype = self._system, self._system.frame, self._system.dtype
         x, r, q = frame.empty(dtype).zero_(), frame.copy(rhs, dtype), frame.empty(dtype)
         p = frame.copy(r, dtype)
-        rr = operator.dot(r, r)
-        while self.iterations < limit:
+        rr = system.dot(r, r)
+        while self.count < limit:
             # Only r . r is free on every iteration: guess where the norm asked for will be met.
-            excess = (self.meter.norm(r, operator, rr) / goal).nan_to_num_(0.0).amax(0)
+            excess = self._excess(r, rr, goal)
             targets = torch.where(excess > 1, _SQUARED_MARGIN * rr / excess**2, math.inf)
-            pace = _Pace(targets.clamp_(min=operator.frozen_below).tolist(), operator)
-            while count := min(pace.next_stride(rr.tolist()), limit - self.iterations):
-                for _ in range(count):
-                    rr = operator.update(x, r, p, q, rr, operator.step_and_dot(p, q))
-                self.iterations += count
+            pace = _Pace(targets.clamp_(min=system.frozen_below).tolist(), system)
+            while stride := min(pace.next_stride(rr.tolist()), limit - self.count):
+                if self._should_hand_over(pace, limit):
+                    steps = self._chebyshev_steps(float(self._excess(r, rr, goal).max()))
+                    return self._chebyshev(x, r, p, q, min(steps, limit - self.count))
+                for _ in range(stride):
+                    rr = system.update(x, r, p, q, rr, system.step_and_dot(p, q))
+                pace.iterations += stride
+                self.count += stride
             if pace.iterations == 0:
                 break
         return x
 
-    def _failure(self, residual: float) -> ConvergenceError:
-        if self.iterations >= self.limit:
-            remedy = "raise max_iter, or loosen rtol"
-        else:
-            remedy = "float64 cannot reach that on this system: loosen rtol, or leave it unset"
-        return ConvergenceError(
-            f"conjugate gradient reached a relative residual of {residual:.2e} after "
-            f"{self.iterations} iterations, and needed {self.stopping.rtol:.2e}; {remedy}"
+    def _excess(self, r: Tensor, rr: Tensor, goal: Tensor) -> Tensor:
+        return (self._meter.norm(r, self._system, rr) / goal).nan_to_num_(0.0).amax(0)
+
+    def _chebyshev_steps(self, reduction: float) -> int:
+        return math.ceil(math.acosh(max(1.0, reduction)) / math.acosh(1 / self._radius))
+
+    def _should_hand_over(self, pace: "_Pace", limit: int) -> bool:
+        if pace.iterations < _TRIAL_ITERATIONS or not 0 < self._radius < _LARGEST_RADIUS:
+            return False
+        steps = self._chebyshev_steps(math.exp(pace.gap))
+        return (
+            _TRIAL_SHARE * steps <= pace.iterations
+            and steps <= limit - self.count
+            and (steps + 3) * pace.rate < self._system.cg_cost * pace.gap
+            # The recurrence grows by the reduction, and must not overflow.
+            and pace.gap < 40
         )
+
+    def _chebyshev(self, x: Tensor, r: Tensor, older: Tensor, newer: Tensor, steps: int) -> Tensor:
+        """Add the correction for the residual ``r`` to ``x``, using two blocks as work space.
+
+        The recurrence is on ``T_k(1 / radius)`` times the k-th iterate, so its step is constant.
+        """
+        angle = math.acosh(1 / self._radius)
+        recurrence = self._make_operator(2 / self._radius, 0.0, -1.0)
+        older.zero_()
+        torch.mul(r, 1 / self._radius, out=newer)
+        for k in range(1, steps):
+            recurrence.step(newer, older, older, r, 2 * math.cosh(k * angle) / self._radius)
+            older, newer = newer, older
+        self.count += steps
+        return x.add_(newer, alpha=1 / math.cosh(max(steps, 1) * angle))
 
 
 class _Pace:
-    """Decides how many iterations to run before the host next reads the residuals."""
+    """Follows the worst column, and says how long to iterate before the host looks again.
+
+    Attributes:
+        gap: The logarithm of the reduction that is still needed.
+        rate: How much of it an iteration has closed, on average.
+    """
 
     def __init__(self, targets: list[float], operator: Operator) -> None:
         self._targets = targets
         self._longest = operator.iterations_between_checks
-        self._first_gap = 0.0
+        self._first_gap = self.gap = self.rate = 0.0
         self.iterations = 0
 
     def next_stride(self, squares: list[float]) -> int:
@@ -188,12 +114,9 @@ class _Pace:
         ratios = [rr / t for rr, t in zip(squares, self._targets, strict=True) if t < rr < math.inf]
         if not ratios:
             return 0
-        gap = math.log(max(ratios))
+        self.gap = math.log(min(max(ratios), 1e300)) / 2
         if self.iterations == 0:
-            self._first_gap, stride = gap, 4.0
-        else:
-            rate = max(self._first_gap - gap, 1e-9) / self.iterations
-            stride = min(0.7 * gap / rate + 2, 2 * self.iterations)
-        count = int(min(self._longest, stride))
-        self.iterations += count
-        return count
+            self._first_gap = self.gap
+            return min(self._longest, _TRIAL_ITERATIONS)
+        self.rate = max(self._first_gap - self.gap, 1e-9) / self.iterations
+        return int(min(self._longest, 0.7 * self.gap / self.rate + 2, self.iterations))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchgsp.linalg.cg import System, conjugate_gradient
 from torchgsp.linalg.matrix import slot_products
+from torchgsp.linalg.refinement import System, solve_columns
 from torchgsp.linalg.stopping import Stopping
 
 
@@ -31,7 +31,7 @@ def solve(
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
         return Solution(*_Solve.apply(*inputs, system, stopping, initial, row_errors))
     with torch.no_grad():
-        return Solution(*conjugate_gradient(system, rhs, stopping, initial, row_errors))
+        return Solution(*solve_columns(system, rhs, stopping, initial, row_errors))
 
 
 def _holding(system: System, alpha: Tensor, values: Tensor) -> System:
@@ -50,7 +50,7 @@ class _Solve(torch.autograd.Function):
         row_errors: bool,
     ) -> tuple[Tensor, Tensor]:
         system = _holding(system, alpha, values)
-        return conjugate_gradient(system, rhs, stopping, initial, row_errors)
+        return solve_columns(system, rhs, stopping, initial, row_errors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -68,8 +68,9 @@ class _Solve(torch.autograd.Function):
         grad_alpha = grad_values = None
         if ctx.needs_input_grad[1]:
             # A Laplacian's product with a smooth signal is a difference of near-equal numbers.
-            per_column = -(u * (system.matrix @ x.double())).sum(0)
+            exact = x.double()
+            per_column = ((system.matrix @ exact - exact) * u).sum(0)
             grad_alpha = per_column.sum_to_size(alpha.shape).to(alpha.device)
         if ctx.needs_input_grad[2]:
-            grad_values = slot_products(system.matrix.structure, u * -alpha.to(u.dtype), x)
+            grad_values = slot_products(system.matrix.structure, u * alpha.to(u.dtype), x)
         return u, grad_alpha, grad_values, None, None, None, None

@@ -1,5 +1,6 @@
 """A symmetric sparse matrix, and the two products that are each other's derivatives."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -25,6 +26,13 @@ class SymmetricMatrix:
         """Return the same matrix, held in the tensor that autograd handed over."""
         return SymmetricMatrix(self.structure, values, self.memo)
 
+    def frames(self, columns: int) -> Iterator[tuple[slice, Frame]]:
+        """Split the columns of a signal into blocks that suit this matrix."""
+        diagonal = self.memo.get(
+            "diagonal", lambda: bool(self.structure.split(self.values)[1].any())
+        )
+        return self.engine.frames(self.structure, columns, diagonal)
+
     def operator(
         self,
         frame: Frame,
@@ -40,14 +48,14 @@ class SymmetricMatrix:
         )
         return self.engine(frame, entries, a, b, c, free)
 
-    def principal(self, nodes: Tensor) -> "SymmetricMatrix":
-        """Return the rows and columns ``nodes``, in that order."""
+    def principal(self, nodes: Tensor, edges: Tensor) -> "SymmetricMatrix":
+        """Return the rows and columns ``nodes``, in that order, with only the given edges."""
         structure = self.structure
         position = torch.full((structure.num_nodes,), -1, dtype=torch.int32, device=nodes.device)
         position[nodes] = torch.arange(len(nodes), dtype=torch.int32, device=nodes.device)
-        first, second = (position.index_select(0, end) for end in structure.ends)
-        edges = (first.minimum(second) >= 0).nonzero()[:, 0]
-        first, second = first[edges], second[edges]
+        first, second = (position.index_select(0, end[edges]) for end in structure.ends)
+        inside = (first.minimum(second) >= 0).nonzero()[:, 0]
+        first, second, edges = first[inside], second[inside], edges[inside]
         low, by_low = first.minimum(second).sort(stable=True)
         ends = torch.stack([low, first.maximum(second)[by_low]])
         slots = torch.cat([edges[by_low], structure.num_edges + nodes])
@@ -89,7 +97,7 @@ class _Product(torch.autograd.Function):
     def forward(values: Tensor, x: Tensor, matrix: SymmetricMatrix) -> Tensor:
         matrix = matrix.with_equal_values(values)
         result = x.new_empty(x.shape)
-        for columns, frame in matrix.engine.frames(matrix.structure, x.shape[1]):
+        for columns, frame in matrix.frames(x.shape[1]):
             product = frame.empty(x.dtype)
             matrix.operator(frame, x.dtype).step(frame.load(x[:, columns], x.dtype), product)
             frame.unload(product, result[:, columns])
@@ -113,11 +121,12 @@ class _SlotProducts(torch.autograd.Function):
     def forward(u: Tensor, v: Tensor, structure: Structure) -> Tensor:
         kernels = engine.select(structure.device)
         total = u.new_zeros(structure.num_edges + structure.num_nodes, dtype=torch.float64)
-        for columns, frame in kernels.frames(structure, u.shape[1]):
+        for columns, frame in kernels.frames(structure, u.shape[1], diagonal=False):
             left, right = (frame.load(x[:, columns], u.dtype)[None] for x in (u, v))
             entries = u.new_zeros(len(frame.layout.slots))
             kernels.add_entry_products(frame, left, right, entries)
             total += entries_to_slots(frame, entries)
+        total[structure.num_edges :] = (u * v).sum(1)
         return total
 
     @staticmethod

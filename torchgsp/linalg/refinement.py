@@ -1,0 +1,166 @@
+"""Solving to a tolerance on the true residual, with no gradient code.
+
+Iterations start in float32 where that is the caller's precision. The true residual is then
+computed in float64, since rounding the matrix alone can move the solution by the condition number
+times 1e-7, unseen by a float32 residual. If it is too large, further runs solve for a correction.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine import Coefficient, Frame, Operator
+from torchgsp.linalg.cg import Iteration
+from torchgsp.linalg.matrix import SymmetricMatrix
+from torchgsp.linalg.stopping import Meter, Stopping
+
+_RUNS = 6
+_SINGLE_PRECISION_RUNS = 2
+# The true residual stops following the recursive one near this reduction.
+_SINGLE_PRECISION_REDUCTION = 1e-7
+
+
+class ConvergenceError(RuntimeError):
+    """A solver missed its tolerance."""
+
+    __module__ = "torchgsp"
+
+
+@dataclass(frozen=True)
+class System:
+    """The positive definite ``shift * I + alpha * (I - matrix)``, on the nodes that are ``free``.
+
+    Attributes:
+        matrix: ``D^-1/2 W D^-1/2``, or a principal part of it, so its norm is at most 1. The
+            scaling by the degrees is the Jacobi preconditioner of the unnormalised system.
+        alpha: Float64, one number or one for each column.
+        free: Boolean ``(N, 1)`` or ``(N, C)``. Elsewhere the solution is zero.
+    """
+
+    matrix: SymmetricMatrix
+    shift: float
+    alpha: Tensor
+    free: Tensor | None = None
+
+
+def solve_columns(
+    system: System, rhs: Tensor, stopping: Stopping, initial: Tensor | None, row_errors: bool
+) -> tuple[Tensor, Tensor]:
+    """Solve for ``(N, C)`` right-hand sides. A column that is not finite comes back as NaN.
+
+    Returns:
+        The solution and, if ``row_errors``, the sum of the residual's magnitudes in each row.
+    """
+    solution = rhs.new_empty(rhs.shape)
+    errors = rhs.new_zeros((len(rhs) if row_errors else 0, 1), dtype=torch.float64)
+    for columns, frame in system.matrix.frames(rhs.shape[1]):
+        block = _BlockSolve(system, stopping, columns, frame, rhs)
+        x, residual = block.solve(None if initial is None else initial[:, columns])
+        if row_errors:
+            sums = block.meter.scale(residual, block.sizes).abs_() @ residual.new_ones(frame.width)
+            unloaded = torch.empty_like(errors)
+            Frame(frame.layout, 1, 1).unload(sums[:, None], unloaded)
+            errors += unloaded
+        frame.unload(x, solution[:, columns])
+    return solution, errors[:, 0]
+
+
+class _BlockSolve:
+    """One block of columns, with the system and each graph's right-hand side scaled to size 1."""
+
+    def __init__(
+        self, system: System, stopping: Stopping, columns: slice, frame: Frame, rhs: Tensor
+    ) -> None:
+        self.matrix, self.stopping, self.frame = system.matrix, stopping, frame
+        self.meter = Meter(system.matrix.structure, frame, stopping)
+        self.iterations = 0
+        self.limit = stopping.iteration_limit(len(rhs))
+        self.result_dtype = rhs.dtype
+
+        per_column = system.alpha.ndim > 0
+        alpha = frame.pad_columns(system.alpha[columns]) if per_column else float(system.alpha)
+        self.divisor: Coefficient = system.shift + alpha
+        self.damping = alpha / self.divisor
+        self.radius = (
+            float(self.damping.max()) if isinstance(self.damping, Tensor) else self.damping
+        )
+
+        self.rhs = frame.load(rhs[:, columns], torch.float64)
+        self.free = None
+        if system.free is not None:
+            shared = system.free.shape[1] == 1
+            self.free = frame.load(system.free if shared else system.free[:, columns], torch.bool)
+            self.rhs.mul_(self.free)
+        self.sizes = self.meter.largest(self.rhs)
+        self.inverse_sizes = torch.where(self.sizes > 1e-300, 1 / self.sizes, 0.0)
+        self.meter.scale(self.rhs, self.inverse_sizes)
+
+    def _operator(self, dtype: torch.dtype, t: float, b: float, c: float) -> Operator:
+        free = None if self.free is None else self.frame.copy(self.free, dtype)
+        return self.matrix.operator(self.frame, dtype, t * self.damping, b, c, free)
+
+    def solve(self, initial: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the solution, and the true residual of the scaled system."""
+        frame, meter, stopping = self.frame, self.meter, self.stopping
+        x, residual = None, self.rhs
+        if initial is not None:
+            x = meter.scale(frame.load(initial, torch.float64), self.inverse_sizes * self.divisor)
+            x = x if self.free is None else x.mul_(self.free)
+        subtract = self._operator(torch.float64, 1.0, -1.0, 1.0)
+        achieved = rhs_norm = meter.norm(self.rhs, subtract)
+        allowed, aim = stopping.rtol * rhs_norm, min(stopping.aim, stopping.rtol) * rhs_norm
+
+        for run in range(_RUNS + 1):
+            if x is not None:
+                residual = frame.empty(torch.float64) if residual is self.rhs else residual
+                subtract.step(x, residual, self.rhs)
+                achieved = meter.norm(residual, subtract)
+                if self._passes(achieved, allowed) or (
+                    stopping.forgive_rounding
+                    and self._passes(achieved, allowed + self._rounding(x, subtract))
+                ):
+                    meter.scale(x, self.sizes / self.divisor)
+                    return frame.convert(x, self.result_dtype), residual
+            if run == _RUNS or self.iterations >= self.limit:
+                break
+            if run < _SINGLE_PRECISION_RUNS and stopping.first_dtype == torch.float32:
+                reachable = aim.maximum(_SINGLE_PRECISION_REDUCTION * achieved)
+                # Long rows can make the float32 system indefinite; do not wait for it for long.
+                budget = 100 + 20 * math.ceil(math.sqrt(stopping.condition))
+                change = self._iterate(residual, torch.float32, reachable, budget)
+                change.nan_to_num_(0.0, 0.0, 0.0)
+            else:
+                change = self._iterate(residual, torch.float64, aim, self.limit)
+            x = frame.convert(change, torch.float64) if x is None else x.add_(change)
+            del change
+        raise self._failure(float((achieved / rhs_norm).nan_to_num().max()))
+
+    def _passes(self, achieved: Tensor, allowed: Tensor) -> bool:
+        # Overflowed gradients must travel on as NaN, for a loss scaler to see.
+        return bool(((achieved <= allowed) | ~self.sizes.isfinite().all(0)).all())
+
+    def _rounding(self, x: Tensor, operator: Operator) -> Tensor:
+        """The residual that evaluating it in float64 can cause by itself."""
+        terms = 4 + self.frame.layout.longest_row / 8
+        return terms * torch.finfo(torch.float64).eps * self.meter.norm(x, operator)
+
+    def _iterate(self, rhs: Tensor, dtype: torch.dtype, goal: Tensor, budget: int) -> Tensor:
+        # Chebyshev iteration cannot watch its residual, so once a run has missed, only CG goes on.
+        radius = self.radius if self.iterations == 0 else 1.0
+        iteration = Iteration(partial(self._operator, dtype), radius, self.meter)
+        x = iteration.run(rhs, goal, min(budget, self.limit - self.iterations))
+        self.iterations += iteration.count
+        return x
+
+    def _failure(self, residual: float) -> ConvergenceError:
+        if self.iterations >= self.limit:
+            remedy = "raise max_iter, or loosen rtol"
+        else:
+            remedy = "float64 cannot reach that on this system: loosen rtol, or leave it unset"
+        return ConvergenceError(
+            f"conjugate gradient reached a relative residual of {residual:.2e} after "
+            f"{self.iterations} iterations, and needed {self.stopping.rtol:.2e}; {remedy}"
+        )
