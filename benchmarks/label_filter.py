@@ -8,11 +8,10 @@ import torch
 
 import torchgsp as tg
 from benchmarks import measure, tuned
-from benchmarks.measure import peak_megabytes, relative_error, seconds
+from benchmarks.measure import relative_error, seconds
 from benchmarks.workloads import workloads
 
-# Relative errors from the float64 solution. Rivals iterate to ours, within what float32 allows.
-LARGEST_ERROR = 3e-4
+# Rivals iterate until they are as accurate as we are, within what float32 allows them.
 SMALLEST_ERROR = 1e-5
 
 
@@ -65,27 +64,18 @@ def run_case(workload, columns, alpha, options, report):
     exact = tuned.ssl_filter(tuned.normalized_adjacency(in_double), y.double(), alpha, 1e-8)
     ours = partial(tg.ssl_filter, graph, y, alpha)
     baseline = tuned.quicker_way(partial(tuned.ssl_filter, matrix, alpha=alpha), y)
-    methods = [("ssl_filter", ours), ("tuned PyTorch", baseline)]
+    error = relative_error(ours(), exact)
+    own_time = report.compare("ssl_filter", ours, None, exact, device)
+    tuned_time = report.compare("tuned PyTorch", baseline, own_time, exact, device)
     if not options.no_rivals:
-        methods += rivals(graph, matrix, labels, y, alpha, exact, relative_error(ours(), exact))
-
-    times = []
-    for name, function in methods:
-        results = []
-        megabytes = peak_megabytes(lambda f=function, out=results: out.append(f()), device)
-        if function is ours:  # That call also built the layout.
-            megabytes = peak_megabytes(ours, device)
-        error = relative_error(results.pop(), exact)
-        if not error < LARGEST_ERROR:
-            raise SystemExit(f"{name} disagrees with the float64 solution by {error:.1e}")
-        times.append(seconds(function))
-        report.line(name, times[-1], times[0], megabytes, error)
+        for name, function in rivals(graph, matrix, labels, y, alpha, exact, error):
+            report.compare(name, function, own_time, exact, device)
 
     first_call = seconds(lambda: tg.ssl_filter(workload.graph(), y, alpha))
     set_up = seconds(partial(tuned.normalized_adjacency, workload))
-    report.line("ssl_filter on a new graph", first_call, times[0])
-    report.line("tuned on a new graph, over ours on one", set_up + times[1], first_call)
-    report.line("classify", seconds(partial(tg.classify, graph, labels, alpha, 0.5)), times[0])
+    report.line("ssl_filter on a new graph", first_call, own_time)
+    report.line("tuned on a new graph, over ours on one", set_up + tuned_time, first_call)
+    report.line("classify", seconds(partial(tg.classify, graph, labels, alpha, 0.5)), own_time)
 
     def train(graph):
         signal = y.clone().requires_grad_()
@@ -95,8 +85,8 @@ def run_case(workload, columns, alpha, options, report):
     def train_weights():
         train(graph.with_weights(workload.edge_weight.clone().requires_grad_()))
 
-    report.line("with backward to y and alpha", seconds(partial(train, graph)), times[0])
-    report.line("with backward to new weights too", seconds(train_weights), times[0])
+    report.line("with backward to y and alpha", seconds(partial(train, graph)), own_time)
+    report.line("with backward to new weights too", seconds(train_weights), own_time)
 
 
 def main():

@@ -15,6 +15,8 @@ import torch
 
 from benchmarks.workloads import SYNTHETIC
 
+LARGEST_ERROR = 3e-4
+
 
 def parser(description, columns):
     arguments = argparse.ArgumentParser(description=description)
@@ -73,7 +75,7 @@ def peak_megabytes(function, device):
 
 
 def relative_error(result, exact):
-    return float((torch.as_tensor(result).to(exact) - exact).norm() / exact.norm())
+    return float((torch.as_tensor(result).to(exact).view_as(exact) - exact).norm() / exact.norm())
 
 
 class Report:
@@ -87,6 +89,17 @@ class Report:
         memory = "" if megabytes is None else f"{megabytes:8.0f} MB"
         agreement = "" if error is None else f"   error {error:.0e}"
         print(f"  {name:40}{elapsed * 1e3:10.2f} ms{elapsed / ours:8.2f}x{memory}{agreement}")
+
+    def compare(self, name, function, ours, exact, device):
+        """Time a method that must agree with the float64 result, and return its time."""
+        results = []
+        megabytes = peak_megabytes(lambda: results.append(function()), device)
+        error = relative_error(results.pop(), exact)
+        if not error < LARGEST_ERROR:
+            raise SystemExit(f"{name} disagrees with the float64 result by {error:.1e}")
+        elapsed = seconds(function)
+        self.line(name, elapsed, ours or elapsed, megabytes, error)
+        return elapsed
 
     def summary(self):
         print("\nOver our time: geometric mean (least to most)")

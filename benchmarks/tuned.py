@@ -53,11 +53,41 @@ def ssl_filter(matrix, y, alpha, rtol=1e-5):
     return x
 
 
+def shifted_laplacian(workload, lmax):
+    edge_index, weights, n, _ = workload
+    pairs = torch.cat([edge_index, torch.arange(n, device=weights.device).expand(2, -1)], 1)
+    return csr(pairs, torch.cat([-2 / lmax * weights, 2 / lmax * degrees(workload) - 1]), n)
+
+
+def _add_product(target, matrix, x, **factors):
+    return (target.addmv_ if x.ndim == 1 else target.addmm_)(matrix, x, **factors)
+
+
+def analysis(matrix, bank, x):
+    older, newer = x.clone(), matrix @ x
+    outputs = [(older * first).add_(newer, alpha=second) for first, second in zip(*bank[:2], strict=True)]
+    for coefficients in bank[2:]:
+        older, newer = newer, _add_product(older, matrix, newer, beta=-1, alpha=2)
+        for output, coefficient in zip(outputs, coefficients, strict=True):
+            output.add_(newer, alpha=coefficient)
+    return torch.stack(outputs, -1)
+
+
+def adjoint(matrix, bank, inputs):
+    inputs = inputs.movedim(-1, 0).contiguous()
+    older, newer = torch.zeros_like(inputs[:2])
+    for k in reversed(range(len(bank))):
+        older, newer = newer, _add_product(older, matrix, newer, beta=-1, alpha=2 if k else 1)
+        for part, coefficient in zip(inputs, bank[k], strict=True):
+            newer.add_(part, alpha=coefficient)
+    return newer
+
+
 def quicker_way(function, signal):
     """Return a call of ``function`` on all columns at once, or on one at a time."""
 
     def one_at_a_time():
-        return torch.stack([function(column) for column in signal.T.contiguous()], 1)
+        return torch.stack([function(column) for column in signal.movedim(1, 0).contiguous()], 1)
 
     def at_once():
         return function(signal)

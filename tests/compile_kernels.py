@@ -24,6 +24,8 @@ def exercise(leaves, columns, dtype):
     dots = operator.step_and_dot(x, x)
     operator.update(x, x, x, x, dots, dots)
     TritonOperator(frame, values, free=x).step(x, x, x, x, 0.1 * leaves)
+    for z, w in (None, None), (None, x), (x, None), (x, x):
+        operator.step(x, x, z, w)
     TritonOperator.add_entry_products(frame, x[None], x[None], values)
 
 
@@ -47,7 +49,7 @@ def main():
     for columns, dtype in shapes:
         exercise(999, columns, dtype)
     count = len(compiled)
-    assert count == 8 * len(shapes)
+    assert count == 16 * len(shapes)
     for columns, dtype in shapes:
         exercise(100_000, columns, dtype)
     assert len(compiled) == count, "a new graph compiled a kernel again"

@@ -40,6 +40,15 @@ def sparse_labels(n, nodes, classes=None):
     return labels
 
 
+def variable(value, device):
+    return torch.as_tensor(value, dtype=torch.float64).to(device, copy=True).requires_grad_()
+
+
+def check_derivatives(function, inputs):
+    assert torch.autograd.gradcheck(function, inputs)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
 def close(actual, expected, atol):
     expected = torch.as_tensor(expected, dtype=torch.float64).detach().cpu()
     torch.testing.assert_close(actual.detach().cpu().double(), expected, atol=atol, rtol=0)

@@ -25,6 +25,22 @@ def dense_filter(graph, y, alpha, sigma=0.5):
     return torch.linalg.solve(system, y.cpu().double())
 
 
+def dense_laplacian(graph, kind="combinatorial"):
+    w = dense_weights(graph)
+    d = torch.where(w.sum(1) > 0, w.sum(1), 1.0)
+    divisor = {
+        "combinatorial": 1,
+        "normalized": d.sqrt().outer(d.sqrt()),
+        "random_walk": d[:, None],
+    }
+    return (w.sum(1).diag() - w) / divisor[kind]
+
+
+def dense_response(graph, response, kind="combinatorial"):
+    values, vectors = torch.linalg.eigh(dense_laplacian(graph, kind))
+    return vectors * response(values.clamp(min=0)) @ vectors.T
+
+
 def _exact_rows(graph):
     rows = [defaultdict(mpmath.mpf) for _ in range(graph.num_nodes)]
     w = dense_weights(graph)

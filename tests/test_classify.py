@@ -3,7 +3,16 @@ import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 import torch
-from graphs import close, grid_edges, path_edges, random_graph, ring_edges, sparse_labels
+from graphs import (
+    check_derivatives,
+    close,
+    grid_edges,
+    path_edges,
+    random_graph,
+    ring_edges,
+    sparse_labels,
+    variable,
+)
 from oracles import dense_filter, exact_probabilities
 
 import torchgsp as tg
@@ -116,16 +125,12 @@ def test_graphs_of_a_batch_get_what_they_would_alone(device):
 def test_derivatives_through_several_rounds(device):
     edges = torch.cat([path_edges(14), torch.tensor([[0, 5], [2, 9]])], 1).to(device)
     graph, labels = tg.Graph.from_edges(edges), sparse_labels(14, [0, 1]).to(device)
-    inputs = [
-        torch.as_tensor(value, dtype=torch.float64).to(device).requires_grad_()
-        for value in (0.05, 0.3, torch.rand(15) + 0.5)
-    ]
+    inputs = [variable(value, device) for value in (0.05, 0.3, torch.rand(15) + 0.5)]
 
     def function(alpha, sigma, weights):
         return tg.classify(graph.with_weights(weights), labels, alpha, sigma).probabilities
 
-    assert torch.autograd.gradcheck(function, inputs)
-    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+    check_derivatives(function, inputs)
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 5e-3), (torch.float64, 1e-6)])

@@ -16,7 +16,7 @@ from graphs import (
     sparse_labels,
     star_edges,
 )
-from oracles import dense_filter, exact_harmonic, exact_probabilities
+from oracles import dense_filter, dense_laplacian, exact_harmonic, exact_probabilities
 
 import torchgsp as tg
 from torchgsp import engine
@@ -134,6 +134,16 @@ def test_public_functions_on_the_triton_engine(triton_device, dtype, atol):
     mask = torch.arange(24) < 9
     harmonic = tg.interpolate(graph, y[:, 0], mask.to(triton_device))
     close(harmonic, exact_harmonic(graph, y[:, 0].cpu(), mask), atol)
+
+
+def test_spectral_functions_on_the_triton_engine(triton_device):
+    graph = random_graph(12, 30).to(triton_device)
+    weights, x = graph.edge_weight.requires_grad_(), torch.randn(12, 3).double().to(triton_device)
+    ours = tg.spectral_filter(graph, x, tg.responses.heat(0.1), tol=1e-11)
+    theirs = torch.matrix_exp(-0.1 * dense_laplacian(graph)) @ x.cpu()
+    close(ours, theirs, 1e-9)
+    close(*(torch.autograd.grad(f.square().sum(), weights)[0] for f in (ours, theirs)), 1e-7)
+    close(tg.ssl_sweep(graph, x, [0.5, 3.0])[..., 0], dense_filter(graph, x, 0.5), 1e-8)
 
 
 @pytest.mark.parametrize("alpha", [200.0, 20_000.0])

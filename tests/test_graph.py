@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 from graphs import LargestTensor, close, path_edges, random_graph, ring_edges
-from oracles import dense_filter, dense_weights
+from oracles import dense_filter, dense_laplacian, dense_weights
 
 import torchgsp as tg
 
@@ -111,10 +111,7 @@ def test_no_weights_means_weights_of_one(device):
 def test_laplacians_and_their_gradients(device, kind):
     graph = random_graph(30, 35).to(device)
     weights = graph.edge_weight.requires_grad_()
-    w = dense_weights(graph)
-    d = torch.where(w.sum(1) > 0, w.sum(1), 1.0)
-    divisor = {"combinatorial": 1, "normalized": d.outer(d).sqrt(), "random_walk": d[:, None]}
-    expected = (w.sum(1).diag() - w) / divisor[kind]
+    expected = dense_laplacian(graph, kind)
     laplacian = graph.laplacian(kind)
     parts = laplacian.crow_indices(), laplacian.col_indices(), laplacian.values().detach()
     close(
@@ -221,6 +218,7 @@ def test_format_1_stays_readable():
         "batch": None,
         "directed": False,
         "node_ids": ("a", "b", "c"),
+        "positions": torch.zeros(3, 2),
     }
     graph = pickle.loads(b"ctorchgsp\nGraph\n)\x81.")
     graph.__setstate__(state)

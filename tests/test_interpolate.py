@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from graphs import close, grid_edges, path_edges, random_graph
+from graphs import check_derivatives, close, grid_edges, path_edges, random_graph
 from oracles import exact_harmonic
 
 import torchgsp as tg
@@ -90,8 +90,7 @@ def test_first_and_second_derivatives(device, thread):
     def function(values, logs):
         return tg.interpolate(graph.with_weights(sizes * logs.exp()), values, mask)
 
-    assert torch.autograd.gradcheck(function, (values, logs))
-    assert torch.autograd.gradgradcheck(function, (values, logs), fast_mode=True)
+    check_derivatives(function, (values, logs))
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import scipy.sparse.linalg
 import torch
 from graphs import (
     LargestTensor,
+    check_derivatives,
     close,
     grid_edges,
     path_edges,
     random_graph,
     ring_edges,
     star_edges,
+    variable,
 )
 from oracles import dense_filter, dense_weights
 
@@ -183,15 +185,13 @@ def test_agrees_with_appnp_and_label_spreading():
 def test_first_and_second_derivatives(device, alpha, sigma):
     graph = random_graph(8, 12, seed=3).to(device)
     inputs = [
-        torch.as_tensor(value, dtype=torch.float64).to(device, copy=True).requires_grad_()
-        for value in (torch.randn(8, 2), alpha, sigma, graph.edge_weight)
+        variable(value, device) for value in (torch.randn(8, 2), alpha, sigma, graph.edge_weight)
     ]
 
     def function(y, alpha, sigma, weights):
         return tg.ssl_filter(graph.with_weights(weights), y, alpha, sigma, rtol=1e-13)
 
-    assert torch.autograd.gradcheck(function, inputs)
-    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+    check_derivatives(function, inputs)
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 9.0, 900.0, 1e6])

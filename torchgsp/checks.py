@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 
 import numpy as np
 import numpy.typing as npt
@@ -82,6 +83,18 @@ def require_fraction(value: float, name: str) -> float:
     if not 0 < value < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
     return float(value)
+
+
+def require_choice(value: str, name: str, choices: Iterable[str]) -> str:
+    """Return one of ``choices``."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def require_positive(tensor: Tensor, name: str) -> None:
+    """Raise unless every value is finite and above zero."""
+    require_between(tensor, name, math.ulp(0), rule="it must be positive and finite")
 
 
 def require_shape(tensor: Tensor, name: str, shape: tuple[int, ...], meaning: str) -> None:

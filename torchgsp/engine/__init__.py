@@ -5,8 +5,8 @@ import importlib.util
 
 import torch
 
-from torchgsp.engine.base import Coefficient, Operator
-from torchgsp.engine.frame import Frame
+from torchgsp.engine.base import FROZEN_BELOW, MAX_WIDTH, Coefficient, Operator
+from torchgsp.engine.frame import Frame, allocate
 from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
@@ -14,13 +14,16 @@ from torchgsp.engine.structure import MAX_NODES, Structure
 from torchgsp.engine.torch_engine import TorchOperator
 
 __all__ = [
+    "FROZEN_BELOW",
     "MAX_NODES",
+    "MAX_WIDTH",
     "Coefficient",
     "Frame",
     "Layout",
     "Memo",
     "Operator",
     "Structure",
+    "allocate",
     "gather",
     "scatter_max",
     "scatter_sum",

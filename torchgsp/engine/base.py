@@ -59,11 +59,11 @@ class Operator(ABC):
 
     @classmethod
     def frames(
-        cls, structure: Structure, columns: int, diagonal: bool
+        cls, structure: Structure, columns: int, diagonal: bool, widest: int = MAX_WIDTH
     ) -> Iterator[tuple[slice, Frame]]:
         """Split the columns of a signal into blocks, which bounds the working memory."""
-        for start in range(0, columns, MAX_WIDTH):
-            count = min(MAX_WIDTH, columns - start)
+        for start in range(0, columns, widest):
+            count = min(widest, columns - start)
             yield slice(start, start + count), cls.frame_for(structure, count, diagonal)
 
     @classmethod

@@ -34,7 +34,7 @@ class Frame:
         self.device = layout.row_ptr.device
         # A CPU vectorises along the last axis only, so narrow blocks are viewed `fold` rows wide.
         wide_enough = 1 << max(0, (128 // width).bit_length() - 1)
-        self.fold = min(ROW_MULTIPLE, wide_enough) if self.device.type == "cpu" else 1
+        self.fold = min(ROW_MULTIPLE, wide_enough) if layout.row_ptr.is_cpu else 1
 
     def empty(self, dtype: torch.dtype, *leading: int) -> Tensor:
         """Return an uninitialised block, or a stack of them."""
@@ -60,6 +60,10 @@ class Frame:
         """Write a block's values to ``(N, columns)``, in the nodes' own order."""
         _copy_rows(block[: self.layout.num_nodes, : self.columns], self.layout.rank, out)
 
+    def repeated(self, times: int) -> "Frame":
+        """Return the frame in which each column has become ``times`` adjacent ones."""
+        return Frame(self.layout, self.columns * times, self.width * times)
+
     def pad_columns(self, values: Tensor) -> Tensor:
         """Extend one value a column to the block's width."""
         return torch.nn.functional.pad(values, (0, self.width - self.columns))
@@ -81,7 +85,7 @@ class Frame:
 def _copy_rows(source: Tensor, rows: Tensor | None, out: Tensor) -> None:
     if rows is None:
         out.copy_(source)
-    elif source.shape[1] == 1:
+    elif source.shape[1:] == (1,):
         # A CPU copies the rows of a matrix one call at a time, even rows of one element.
         out.copy_(source[:, 0].index_select(0, rows).unsqueeze_(1))
     elif source.dtype == out.dtype and out.is_contiguous():

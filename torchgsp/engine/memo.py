@@ -12,13 +12,13 @@ class Memo:
     """Results that are computed on first use, without gradients."""
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, Any] = {}
+        self._results: dict[Hashable, tuple[object, Any]] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Return the result stored under ``key``, computing it if there is none."""
-        if key not in self._results:
+    def get(self, key: Hashable, compute: Callable[[], T], version: object = None) -> T:
+        """Return the result stored under ``key``, computing it unless it is of that version."""
+        if key not in self._results or self._results[key][0] != version:
             # What is first asked for under inference mode may later be saved for a backward pass.
             with torch.inference_mode(False), torch.no_grad():
-                self._results[key] = compute()
-        result: T = self._results[key]
+                self._results[key] = version, compute()
+        result: T = self._results[key][1]
         return result

@@ -5,6 +5,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from torchgsp.engine import ordering
+from torchgsp.engine.indexing import gather, scatter_sum
 from torchgsp.engine.layout import Layout
 from torchgsp.engine.memo import Memo
 
@@ -51,6 +52,16 @@ class Structure:
     def split(self, slots: Tensor) -> tuple[Tensor, Tensor]:
         """Return the edges' slots and the diagonal's."""
         return slots[: self.num_edges], slots[self.num_edges :]
+
+    def sum_by_graph(self, rows: Tensor) -> Tensor:
+        """Add up ``(N, ...)`` values into ``(graphs, ...)``."""
+        if self.batch is None:
+            return rows.sum(0, keepdim=True)
+        return scatter_sum(rows, self.batch, self.num_graphs)
+
+    def by_node(self, per_graph: Tensor) -> Tensor:
+        """Spread ``(graphs, ...)`` values so that they broadcast over ``(N, ...)``."""
+        return per_graph if self.batch is None else gather(per_graph, self.batch)
 
     @property
     def neighbour_counts(self) -> Tensor:

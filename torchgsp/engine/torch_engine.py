@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine.base import Coefficient, Operator
-from torchgsp.engine.frame import Frame
+from torchgsp.engine.frame import Frame, allocate
 from torchgsp.engine.layout import ROW_MULTIPLE, Layout, sparse_csr
 from torchgsp.engine.structure import Structure
 
@@ -149,10 +149,10 @@ class TorchOperator(Operator):
         source, target = self._view(x), self._view(out)
         # The term in `z` comes first, because `out` may be `z`.
         terms = [] if z is None else [(self._c, self._view(z))]
-        if z is None or isinstance(self._b, Tensor) or self._b != 0:
-            terms.append((self._b, source))
         if w is not None:
             terms.append((gain, self._view(w)))
+        if not terms or isinstance(self._b, Tensor) or self._b != 0:
+            terms.append((self._b, source))
         for k in range(len(self._stripes)):
             self._step_stripe(k, source, target, terms)
 
@@ -186,7 +186,12 @@ class TorchOperator(Operator):
     @staticmethod
     def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
         layout = frame.layout
-        left, right = (stack.transpose(0, 1).reshape(layout.num_rows, -1) for stack in (u, v))
+        # One wide product costs far less than many narrow ones.
+        shape = (layout.num_rows, len(u), frame.width)
+        left, right = (
+            allocate(shape, u.dtype, u.device).copy_(stack.transpose(0, 1)).flatten(1)
+            for stack in (u, v)
+        )
         pattern = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
         total.copy_(torch.sparse.sampled_addmm(pattern, left, right.T).values())
 

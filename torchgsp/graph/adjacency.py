@@ -11,6 +11,8 @@ from torchgsp.linalg import SymmetricMatrix
 
 T = TypeVar("T")
 
+LAPLACIANS = ("combinatorial", "normalized", "random_walk")
+
 
 class Adjacency:
     """Float64 ``slots`` of W on ``structure``: the edges' weights, then the loops'.
@@ -34,7 +36,9 @@ class Adjacency:
         result: T = self._with_gradients[name]
         return result
 
-    def _degree_without_loops(self) -> Tensor:
+    def degree_without_loops(self) -> Tensor:
+        """Return the diagonal of ``D - W``."""
+
         def compute() -> Tensor:
             size = self.structure.num_nodes
             low, high = self.structure.ends
@@ -45,7 +49,7 @@ class Adjacency:
     @property
     def degree(self) -> Tensor:
         """The row sums of W."""
-        return self._derived("degree", lambda: self._degree_without_loops() + self.loops)
+        return self._derived("degree", lambda: self.degree_without_loops() + self.loops)
 
     @property
     def mass(self) -> Tensor:
@@ -57,11 +61,18 @@ class Adjacency:
         """``mass ** -0.5``."""
         return self._derived("scale", lambda: self.mass.rsqrt())
 
-    def laplacian(self) -> SymmetricMatrix:
-        """Return ``D - W``."""
-        return self._matrix(
-            "Laplacian", lambda: torch.cat([-self.weight, self._degree_without_loops()])
-        )
+    def laplacian(self, kind: str) -> SymmetricMatrix:
+        """Return ``L = D - W`` or, for both other kinds, ``D^-1/2 L D^-1/2``."""
+        if kind == "combinatorial":
+            return self._matrix(
+                kind, lambda: torch.cat([-self.weight, self.degree_without_loops()])
+            )
+
+        def compute() -> Tensor:
+            between, own = self.structure.split(self.normalized().values)
+            return torch.cat([-between, 1 - own])
+
+        return self._matrix("normalized Laplacian", compute)
 
     def normalized(self) -> SymmetricMatrix:
         """Return ``D^-1/2 W D^-1/2``, with 1 for an isolated node: I less the Laplacian."""
@@ -73,18 +84,13 @@ class Adjacency:
 
         return self._matrix("normalized", compute)
 
-    def normalized_laplacian(self) -> SymmetricMatrix:
-        """Return ``D^-1/2 (D - W) D^-1/2``."""
-
-        def compute() -> Tensor:
-            between, own = self.structure.split(self.normalized().values)
-            return torch.cat([-between, 1 - own])
-
-        return self._matrix("normalized Laplacian", compute)
-
     def _matrix(self, name: str, compute: Callable[[], Tensor]) -> SymmetricMatrix:
         memo = self.memo.get((name, "entries"), Memo)
         return SymmetricMatrix(self.structure, self._derived(name, compute), memo)
+
+    def detached(self) -> "Adjacency":
+        """Return the same weights as constants."""
+        return Adjacency(self.structure, self.slots.detach(), self.memo)
 
     def without_loops(self) -> "Adjacency":
         """Return the same edges alone."""

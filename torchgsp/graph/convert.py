@@ -23,6 +23,7 @@ class Edges(NamedTuple):
     batch: ArrayLike | None = None
     directed: bool | None = None
     node_ids: Sequence[Hashable] | None = None
+    positions: Tensor | None = None
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -37,7 +38,8 @@ def read_edges(source: Any) -> Edges:
     if _is_instance(source, "torch_geometric.data", "Data"):
         return _from_pyg(source)
     if _is_instance(source, "pygsp.graphs", "Graph"):
-        source = source.W
+        positions = torch.tensor(source.coords) if hasattr(source, "coords") else None
+        return Edges(*_entries(source.W), positions=positions)
     return Edges(*_entries(source))
 
 

@@ -71,6 +71,10 @@ class EdgeList:
                 "of the batch, but an edge must stay inside one graph"
             )
 
+    def shares(self, weights: Tensor) -> Tensor:
+        """Return what each listed edge adds to its entry of the symmetric W."""
+        return weights.double() / self._directions[self._slots]
+
     def merge(self, weights: Tensor) -> Tensor:
         """Return the float64 slots of the symmetric W: repeats add up, directions average."""
         return scatter_sum(weights.double(), self._slots, self._num_slots) / self._directions

@@ -10,14 +10,13 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Memo, gather
-from torchgsp.graph import convert
-from torchgsp.graph.adjacency import Adjacency
+from torchgsp.graph import convert, spectrum
+from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
 from torchgsp.graph.edge_list import EdgeList
 from torchgsp.graph.neighbours import neighbour_edges
 
 _FORMAT = 1
-_LAPLACIANS = ("combinatorial", "normalized", "random_walk")
 
 
 class Graph:
@@ -30,6 +29,7 @@ class Graph:
 
     Attributes:
         node_ids: The source's name for each node, where it has names.
+        positions: ``(N, dimensions)`` coordinates to draw the nodes at, where the source has them.
 
     Example:
         >>> g = Graph([[0, 1, 0], [1, 0, 3], [0, 3, 0]])
@@ -131,6 +131,7 @@ class Graph:
             edge_index, edges.num_nodes, edges.batch, edges.directed, self._weights
         )
         self.node_ids: Sequence[Hashable] | None = edges.node_ids
+        self.positions = edges.positions
 
     def _set_weights(self, weights: ArrayLike | None, edge_index: Tensor) -> None:
         count, device = edge_index.shape[1], edge_index.device
@@ -204,7 +205,7 @@ class Graph:
     def with_weights(self, edge_weight: ArrayLike) -> Self:
         """Return the same edges with other weights, sharing all work done on the structure."""
         graph = type(self).__new__(type(self))
-        graph._edges, graph.node_ids = self._edges, self.node_ids
+        graph._edges, graph.node_ids, graph.positions = self._edges, self.node_ids, self.positions
         graph._set_weights(edge_weight, self.edge_index)
         return graph
 
@@ -215,11 +216,14 @@ class Graph:
             raise TypeError(f"a graph's dtype must be a floating one, not {weights.dtype}")
         if weights.device == self.device:
             return self if weights is self._weights else self.with_weights(weights)
-        batch = None if self.batch is None else self.batch.to(weights.device)
-        edge_index = self.edge_index.to(weights.device)
-        return self._from(
-            Edges(edge_index, weights, self.num_nodes, batch, self.directed, self.node_ids)
-        )
+        parts = self._parts()._replace(edge_weight=weights)
+        moved: list[Any] = [p.to(weights.device) if isinstance(p, Tensor) else p for p in parts]
+        return self._from(Edges(*moved))
+
+    def _parts(self) -> Edges:
+        edges = self._edges
+        shape = edges.num_nodes, edges.batch, edges.directed
+        return Edges(edges.edge_index, self._weights, *shape, self.node_ids, self.positions)
 
     def adjacency(self) -> Tensor:
         """Return W as torch sparse CSR, with the arrows of a directed graph, sources in rows."""
@@ -237,15 +241,30 @@ class Graph:
             kind: ``"combinatorial"`` for ``L = D - W``, ``"normalized"`` for
                 ``D^-1/2 L D^-1/2``, or ``"random_walk"`` for ``D^-1 L``.
         """
-        if kind not in _LAPLACIANS:
-            raise ValueError(f"kind must be one of {_LAPLACIANS}, not {kind!r}")
+        checks.require_choice(kind, "kind", LAPLACIANS)
         adjacency = self._adjacency()
-        matrix = adjacency.normalized_laplacian() if kind == "normalized" else adjacency.laplacian()
+        matrix = adjacency.laplacian(kind if kind == "normalized" else "combinatorial")
         nodes = torch.arange(self.num_nodes, device=self.device)
         pairs, values = self._entries(matrix.values, nodes)
         if kind == "random_walk":
             values = values / gather(adjacency.mass, pairs[0])
         return convert.compress(pairs, values, self.num_nodes, self.dtype)
+
+    def lmax(self, kind: str = "combinatorial") -> Tensor:
+        """Return an upper bound, at most 1% high, on a Laplacian's largest eigenvalue.
+
+        A batch has one bound for each graph. It is cached until the weights change, and is
+        differentiable in them.
+
+        Example:
+            >>> Graph.from_edges([[0, 0, 0], [1, 2, 3]]).lmax()
+            tensor(4.0011)
+        """
+        bound = spectrum.upper_bound(
+            self._adjacency(), checks.require_choice(kind, "kind", LAPLACIANS)
+        )
+        bound = bound.to(torch.promote_types(self.dtype, torch.float32), copy=True)
+        return bound[0] if self.batch is None else bound
 
     def _entries(self, slots: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
         ends = self._edges.structure.ends
@@ -275,10 +294,7 @@ class Graph:
 
     def __getstate__(self) -> dict[str, Any]:
         weights = self._weights if self._weights.is_leaf else self._weights.detach()
-        edges = Edges(
-            self.edge_index, weights, self.num_nodes, self.batch, self.directed, self.node_ids
-        )
-        return {"format": _FORMAT, **edges._asdict()}
+        return {"format": _FORMAT, **self._parts()._replace(edge_weight=weights)._asdict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _FORMAT:

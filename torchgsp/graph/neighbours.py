@@ -35,7 +35,7 @@ def neighbour_edges(
     k = 10 if k is None else checks.require_count(k, "k", 1)
     if bandwidth is not None:
         bandwidth = checks.as_number(bandwidth, "bandwidth", points.device)
-        checks.require_between(bandwidth, "bandwidth", math.ulp(0), rule="it must be positive")
+        checks.require_positive(bandwidth, "bandwidth")
 
     size = len(points)
     dtype = torch.promote_types(points.dtype, torch.float32)
@@ -58,6 +58,7 @@ def neighbour_edges(
 
 
 def _default_bandwidth(squared_lengths: Tensor) -> Tensor | float:
+    # Narrower ones classify images a little better, but all but cut a graph in the plane apart.
     positive = squared_lengths[squared_lengths > 0]
     return positive.median().sqrt() / 2 if len(positive) else 1.0
 

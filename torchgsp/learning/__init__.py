@@ -2,6 +2,6 @@
 
 from torchgsp.learning.classification import Prediction, classify
 from torchgsp.learning.harmonic import interpolate
-from torchgsp.learning.label_filter import ssl_filter
+from torchgsp.learning.label_filter import ssl_filter, ssl_sweep
 
-__all__ = ["Prediction", "classify", "interpolate", "ssl_filter"]
+__all__ = ["Prediction", "classify", "interpolate", "ssl_filter", "ssl_sweep"]

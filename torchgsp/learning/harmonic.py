@@ -13,7 +13,6 @@ from torchgsp.graph import Adjacency, Graph, as_columns, as_signal, require_grap
 from torchgsp.learning import contraction
 from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 
-_DEFAULT_RTOL = {torch.float32: 1e-5, torch.float64: 1e-10}
 _LONGEST_WALK = 1e13
 
 
@@ -53,14 +52,8 @@ def interpolate(
     mask = _as_mask(mask, values)
     known = torch.where(mask, values, 0.0)
     checks.require_between(known, "values", rule="values under the mask must be finite")
-    dtype = working_dtype(values.dtype)
-    stopping = Stopping(
-        _DEFAULT_RTOL[dtype] if rtol is None else checks.require_fraction(rtol, "rtol"),
-        condition=math.inf,
-        single=dtype == torch.float32,
-        max_norm=True,
-        forgive_rounding=rtol is None,
-        max_iter=None if max_iter is None else checks.require_count(max_iter, "max_iter", 1),
+    stopping = replace(
+        Stopping.for_user(working_dtype(values.dtype), rtol, max_iter), max_norm=True
     )
     if values.numel() == 0:
         return values.clone()
@@ -89,19 +82,13 @@ def _as_mask(mask: ArrayLike, values: Tensor) -> Tensor:
 def _known_mean(structure: Structure, known: Tensor, mask: Tensor) -> Tensor:
     """Return the mean known value in each column of each node's graph."""
     batch = structure.batch
-
-    def total(rows: Tensor) -> Tensor:
-        if batch is None:
-            return rows.sum(0, keepdim=True)
-        return gather(scatter_sum(rows, batch, structure.num_graphs), batch)
-
-    counts = total(mask.double())
+    counts = structure.by_node(structure.sum_by_graph(mask.double()))
     if (empty := (counts == 0).nonzero()).numel():
         node, column = empty[0].tolist()
         where = f" in column {column}" if mask.shape[1] > 1 else ""
         where += "" if batch is None else f" in graph {int(batch[node])} of the batch"
         raise ValueError(f"mask selects no value{where}, so there is nothing to interpolate")
-    return total(known) / counts
+    return structure.by_node(structure.sum_by_graph(known)) / counts
 
 
 def _extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping) -> Tensor:

@@ -1,24 +1,25 @@
 """The label filter of Girault et al., Eq. (3)."""
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Adjacency, Graph, as_columns, as_signal, require_graph, working_dtype
-from torchgsp.linalg import Stopping, System, solve
+from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, working_dtype
+from torchgsp.linalg import Stopping, System, solve, solve_sweep
 
 MAX_ALPHA = 1e10
-_DEFAULT_RTOL = {torch.float32: 1e-5, torch.float64: 1e-10}
 # Gradients lose a factor alpha to cancellation, so above this the solution is kept in float64.
 _SINGLE_PRECISION_ALPHA = 1e3
 
 
-def require_alpha(alpha: Tensor) -> None:
+def require_alpha(alpha: Tensor, name: str = "alpha") -> None:
     """Raise unless the filter can be computed for this alpha."""
-    checks.require_between(alpha, "alpha", 0, MAX_ALPHA, f"it must lie in [0, {MAX_ALPHA:g}]")
+    checks.require_between(alpha, name, 0, MAX_ALPHA, f"it must lie in [0, {MAX_ALPHA:g}]")
 
 
 def degree_power(adjacency: Adjacency, sigma: Tensor) -> tuple[Tensor, bool]:
@@ -67,47 +68,88 @@ def ssl_filter(
         >>> ssl_filter(path, [1, 0, 0], alpha=1.0)
         tensor([0.5833, 0.2357, 0.0833])
     """
-    adjacency = require_graph(graph)._adjacency()
-    y = as_signal(graph, y, "y")
-    checks.require_between(y, "y")
+    y = as_finite_signal(graph, y, "y")
     alpha = _one_per_column(checks.as_parameter(alpha, "alpha", graph.device), y)
-    sigma = checks.as_number(sigma, "sigma", graph.device)
-    dtype = working_dtype(y.dtype)
-    tolerance = _DEFAULT_RTOL[dtype] if rtol is None else checks.require_fraction(rtol, "rtol")
-    if max_iter is not None:
-        max_iter = checks.require_count(max_iter, "max_iter", 1)
+    form = _symmetric_form(graph, y, alpha, sigma, rtol, max_iter)
     if initial is not None:
-        initial = as_signal(graph, initial, "initial").detach()
+        initial = as_finite_signal(graph, initial, "initial").detach()
         checks.require_shape(initial, "initial", y.shape, "that of y")
-        checks.require_between(initial, "initial")
         initial = as_columns(initial)
+        initial = initial if form.power is None else initial * form.power.detach()
     if y.numel() == 0:
         return y.clone()
+    filtered = solve(form.system, form.rhs, form.stopping, initial=initial).x
+    filtered = filtered if form.power is None else filtered / form.power
+    return filtered.to(y.dtype).view(y.shape)
 
-    largest_alpha = float(alpha.detach().max())
-    single = dtype == torch.float32
+
+def ssl_sweep(
+    graph: Graph,
+    y: ArrayLike,
+    alphas: ArrayLike,
+    sigma: ArrayLike = 0.5,
+    rtol: float | None = None,
+    *,
+    max_iter: int | None = None,
+) -> Tensor:
+    """Return :func:`ssl_filter` for each of ``alphas``, along a new last axis.
+
+    Multi-shift conjugate gradient needs only the sparse products of the largest alpha. A backward
+    pass costs as much as it would for separate calls.
+
+    Example:
+        >>> path = Graph.from_edges([[0, 1], [1, 2]])
+        >>> ssl_sweep(path, [1, 0, 0], [0.0, 1.0])[0]
+        tensor([1.0000, 0.5833])
+    """
+    y = as_finite_signal(graph, y, "y")
+    alphas = checks.as_parameter(alphas, "alphas", graph.device)
+    if alphas.ndim != 1 or len(alphas) == 0:
+        raise ValueError(f"alphas must be a vector of values, not of shape {tuple(alphas.shape)}")
+    require_alpha(alphas, "alphas")
+    form = _symmetric_form(graph, y, alphas, sigma, rtol, max_iter)
+    if y.numel() == 0:
+        return y[..., None].expand(*y.shape, len(alphas)).clone()
+    filtered = solve_sweep(form.system, form.rhs, form.stopping)
+    filtered = filtered if form.power is None else filtered / form.power[..., None]
+    return filtered.to(y.dtype).view(*y.shape, len(alphas))
+
+
+class _SymmetricForm(NamedTuple):
+    """Eq. (3) as ``(I + α𝓛) Z = power * Y`` and ``F = Z / power``."""
+
+    system: System
+    rhs: Tensor
+    stopping: Stopping
+    power: Tensor | None
+
+
+def _symmetric_form(
+    graph: Graph,
+    y: Tensor,
+    alpha: Tensor,
+    sigma: ArrayLike,
+    rtol: float | None,
+    max_iter: int | None,
+) -> _SymmetricForm:
+    adjacency, dtype = graph._adjacency(), working_dtype(y.dtype)
+    sigma = checks.as_number(sigma, "sigma", graph.device)
     power, suits_single = None, True
-    if sigma.requires_grad or float(sigma) != 0.5:
+    if y.numel() and (sigma.requires_grad or float(sigma) != 0.5):
         power, suits_single = degree_power(adjacency, sigma)
+    largest_alpha = float(alpha.detach().max()) if alpha.numel() else 0.0
+    stopping = replace(
+        Stopping.for_user(dtype, rtol, max_iter),
+        condition=1 + 2 * largest_alpha,
+        weight=None if power is None else 1 / power.detach(),
+    )
     if not suits_single or largest_alpha > _SINGLE_PRECISION_ALPHA:
         dtype = torch.float64
-    stopping = Stopping(
-        tolerance,
-        condition=1 + 2 * largest_alpha,
-        single=single,
-        weight=None if power is None else 1 / power.detach(),
-        forgive_rounding=rtol is None,
-        max_iter=max_iter,
-    )
-    system = System(adjacency.normalized(), 1.0, alpha)
     rhs = as_columns(y).to(dtype)
-    if power is None:
-        filtered = solve(system, rhs, stopping, initial=initial).x
-    else:
+    if power is not None:
         power = power.to(dtype)[:, None]
-        initial = None if initial is None else initial * power.detach()
-        filtered = solve(system, rhs * power, stopping, initial=initial).x / power
-    return filtered.to(y.dtype).view(y.shape)
+        rhs = rhs * power
+    return _SymmetricForm(System(adjacency.normalized(), 1.0, alpha), rhs, stopping, power)
 
 
 def _one_per_column(alpha: Tensor, y: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import Operator
-from torchgsp.linalg.stopping import Meter
+from torchgsp.linalg.meter import Meter
 
 # Aiming a little low leaves room for the gap between the recursive residual and the true one.
 _SQUARED_MARGIN = 0.8
@@ -21,6 +21,9 @@ _TRIAL_ITERATIONS = 4
 _TRIAL_SHARE = 0.08
 # Above this radius (alpha = 1000), CG often speeds up late, and handing over is a bad bet.
 _LARGEST_RADIUS = 0.9991
+
+Watcher = Callable[[Tensor, Tensor, Tensor], None]
+"""Sees ``r``, ``r . r`` and ``p . q`` before each update. A watched run is CG to the end."""
 
 
 class Iteration:
@@ -38,7 +41,7 @@ class Iteration:
         self._meter = meter
         self.count = 0
 
-    def run(self, rhs: Tensor, goal: Tensor, limit: int) -> Tensor:
+    def run(self, rhs: Tensor, goal: Tensor, limit: int, watch: Watcher | None = None) -> Tensor:
         """Iterate, ``limit`` times at most, until the residual's norms should be below ``goal``."""
         system, frame, dtype = self._system, self._system.frame, self._system.dtype
         x, r, q = frame.empty(dtype).zero_(), frame.copy(rhs, dtype), frame.empty(dtype)
@@ -50,11 +53,14 @@ class Iteration:
             targets = torch.where(excess > 1, _SQUARED_MARGIN * rr / excess**2, math.inf)
             pace = _Pace(targets.clamp_(min=system.frozen_below).tolist(), system)
             while stride := min(pace.next_stride(rr.tolist()), limit - self.count):
-                if self._should_hand_over(pace, limit):
+                if watch is None and self._should_hand_over(pace, limit):
                     steps = self._chebyshev_steps(float(self._excess(r, rr, goal).max()))
                     return self._chebyshev(x, r, p, q, min(steps, limit - self.count))
                 for _ in range(stride):
-                    rr = system.update(x, r, p, q, rr, system.step_and_dot(p, q))
+                    pq = system.step_and_dot(p, q)
+                    if watch is not None:
+                        watch(r, rr, pq)
+                    rr = system.update(x, r, p, q, rr, pq)
                 pace.iterations += stride
                 self.count += stride
             if pace.iterations == 0:

@@ -1,12 +1,15 @@
 """The gradient rule for linear solves: one more solve, and no record of the iterations."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchgsp.linalg.matrix import slot_products
+from torchgsp.linalg.multishift import solve_shifts
 from torchgsp.linalg.refinement import System, solve_columns
 from torchgsp.linalg.stopping import Stopping
 
@@ -27,11 +30,34 @@ def solve(
     row_errors: bool = False,
 ) -> Solution:
     """Solve for ``(N, C)`` columns, differentiably to any order in them, alpha and the matrix."""
-    inputs = rhs, system.alpha, system.matrix.values
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-        return Solution(*_Solve.apply(*inputs, system, stopping, initial, row_errors))
+    method = partial(solve_columns, stopping=stopping, initial=initial, row_errors=row_errors)
+    if _needs_gradients(system, rhs):
+        return Solution(
+            *_Solve.apply(rhs, system.alpha, system.matrix.values, system, stopping, method)
+        )
     with torch.no_grad():
-        return Solution(*solve_columns(system, rhs, stopping, initial, row_errors))
+        return Solution(*method(system, rhs))
+
+
+def solve_sweep(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
+    """Solve for every column with every one of ``system.alpha``, giving ``(N, C, alphas)``."""
+    if not _needs_gradients(system, rhs):
+        with torch.no_grad():
+            return solve_shifts(system, rhs, stopping).view(*rhs.shape, -1)
+
+    def method(*_: object) -> tuple[Tensor, Tensor]:
+        return solve_shifts(system, rhs, stopping), rhs.new_empty(0)
+
+    # To the gradient rule this is one solve, with a column for each pair.
+    repeated = rhs.repeat_interleave(len(system.alpha), dim=1)
+    inputs = repeated, system.alpha.repeat(rhs.shape[1]), system.matrix.values
+    x: Tensor = _Solve.apply(*inputs, system, stopping, method)[0]
+    return x.view(*rhs.shape, -1)
+
+
+def _needs_gradients(system: System, rhs: Tensor) -> bool:
+    inputs = rhs, system.alpha, system.matrix.values
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
 
 
 def _holding(system: System, alpha: Tensor, values: Tensor) -> System:
@@ -46,15 +72,13 @@ class _Solve(torch.autograd.Function):
         values: Tensor,
         system: System,
         stopping: Stopping,
-        initial: Tensor | None,
-        row_errors: bool,
+        method: Callable[[System, Tensor], tuple[Tensor, Tensor]],
     ) -> tuple[Tensor, Tensor]:
-        system = _holding(system, alpha, values)
-        return solve_columns(system, rhs, stopping, initial, row_errors)
+        return method(_holding(system, alpha, values), rhs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        _, alpha, values, ctx.system, ctx.stopping, _, _ = inputs
+        _, alpha, values, ctx.system, ctx.stopping, _ = inputs
         ctx.mark_non_differentiable(output[1])
         # The solution is saved only if needed, so that users may otherwise change it in place.
         needs_x = alpha.requires_grad or values.requires_grad
@@ -73,4 +97,4 @@ class _Solve(torch.autograd.Function):
             grad_alpha = per_column.sum_to_size(alpha.shape).to(alpha.device)
         if ctx.needs_input_grad[2]:
             grad_values = slot_products(system.matrix.structure, u * alpha.to(u.dtype), x)
-        return u, grad_alpha, grad_values, None, None, None, None
+        return u, grad_alpha, grad_values, None, None, None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgsp import engine
-from torchgsp.engine import Coefficient, Frame, Memo, Operator, Structure
+from torchgsp.engine import MAX_WIDTH, Coefficient, Frame, Memo, Operator, Structure
 
 
 class SymmetricMatrix:
@@ -26,12 +26,22 @@ class SymmetricMatrix:
         """Return the same matrix, held in the tensor that autograd handed over."""
         return SymmetricMatrix(self.structure, values, self.memo)
 
-    def frames(self, columns: int) -> Iterator[tuple[slice, Frame]]:
-        """Split the columns of a signal into blocks that suit this matrix."""
-        diagonal = self.memo.get(
-            "diagonal", lambda: bool(self.structure.split(self.values)[1].any())
-        )
-        return self.engine.frames(self.structure, columns, diagonal)
+    def frames(
+        self, columns: int, diagonal: bool = False, widest: int = MAX_WIDTH
+    ) -> Iterator[tuple[slice, Frame]]:
+        """Split a signal's columns into blocks; they omit a zero diagonal unless asked for."""
+        own = self.structure.split(self.values)[1]
+        diagonal = diagonal or self.memo.get("diagonal", lambda: bool(own.any()))
+        return self.engine.frames(self.structure, columns, diagonal, widest)
+
+    def affine(self, factors: Tensor, shift: float = 0.0) -> "SymmetricMatrix":
+        """Return ``factor * A + shift * I``, with one factor for each graph."""
+        structure = self.structure
+        between, own = structure.split(self.values)
+        per_node = per_edge = structure.by_node(factors)
+        if structure.batch is not None:
+            per_edge = engine.gather(per_node, structure.ends[0])
+        return SymmetricMatrix(structure, torch.cat([between * per_edge, own * per_node + shift]))
 
     def operator(
         self,

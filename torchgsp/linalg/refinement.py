@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import Coefficient, Frame, Operator
-from torchgsp.linalg.cg import Iteration
+from torchgsp.linalg.cg import Iteration, Watcher
 from torchgsp.linalg.matrix import SymmetricMatrix
-from torchgsp.linalg.stopping import Meter, Stopping
+from torchgsp.linalg.meter import Meter
+from torchgsp.linalg.stopping import Stopping
 
 _RUNS = 6
 _SINGLE_PRECISION_RUNS = 2
@@ -57,7 +58,7 @@ def solve_columns(
     solution = rhs.new_empty(rhs.shape)
     errors = rhs.new_zeros((len(rhs) if row_errors else 0, 1), dtype=torch.float64)
     for columns, frame in system.matrix.frames(rhs.shape[1]):
-        block = _BlockSolve(system, stopping, columns, frame, rhs)
+        block = BlockSolve(system, stopping, columns, frame, rhs)
         x, residual = block.solve(None if initial is None else initial[:, columns])
         if row_errors:
             sums = block.meter.scale(residual, block.sizes).abs_() @ residual.new_ones(frame.width)
@@ -68,14 +69,14 @@ def solve_columns(
     return solution, errors[:, 0]
 
 
-class _BlockSolve:
+class BlockSolve:
     """One block of columns, with the system and each graph's right-hand side scaled to size 1."""
 
     def __init__(
         self, system: System, stopping: Stopping, columns: slice, frame: Frame, rhs: Tensor
     ) -> None:
         self.matrix, self.stopping, self.frame = system.matrix, stopping, frame
-        self.meter = Meter(system.matrix.structure, frame, stopping)
+        self.meter = Meter(system.matrix.structure, frame, stopping.weight, stopping.max_norm)
         self.iterations = 0
         self.limit = stopping.iteration_limit(len(rhs))
         self.result_dtype = rhs.dtype
@@ -98,7 +99,8 @@ class _BlockSolve:
         self.inverse_sizes = torch.where(self.sizes > 1e-300, 1 / self.sizes, 0.0)
         self.meter.scale(self.rhs, self.inverse_sizes)
 
-    def _operator(self, dtype: torch.dtype, t: float, b: float, c: float) -> Operator:
+    def operator(self, dtype: torch.dtype, t: float, b: float, c: float) -> Operator:
+        """Return the step ``t * (T @ x) + b * x + c * z``, where the system is ``I - T``."""
         free = None if self.free is None else self.frame.copy(self.free, dtype)
         return self.matrix.operator(self.frame, dtype, t * self.damping, b, c, free)
 
@@ -109,7 +111,7 @@ class _BlockSolve:
         if initial is not None:
             x = meter.scale(frame.load(initial, torch.float64), self.inverse_sizes * self.divisor)
             x = x if self.free is None else x.mul_(self.free)
-        subtract = self._operator(torch.float64, 1.0, -1.0, 1.0)
+        subtract = self.operator(torch.float64, 1.0, -1.0, 1.0)
         achieved = rhs_norm = meter.norm(self.rhs, subtract)
         allowed, aim = stopping.rtol * rhs_norm, min(stopping.aim, stopping.rtol) * rhs_norm
 
@@ -126,14 +128,8 @@ class _BlockSolve:
                     return frame.convert(x, self.result_dtype), residual
             if run == _RUNS or self.iterations >= self.limit:
                 break
-            if run < _SINGLE_PRECISION_RUNS and stopping.first_dtype == torch.float32:
-                reachable = aim.maximum(_SINGLE_PRECISION_REDUCTION * achieved)
-                # Long rows can make the float32 system indefinite; do not wait for it for long.
-                budget = 100 + 20 * math.ceil(math.sqrt(stopping.condition))
-                change = self._iterate(residual, torch.float32, reachable, budget)
-                change.nan_to_num_(0.0, 0.0, 0.0)
-            else:
-                change = self._iterate(residual, torch.float64, aim, self.limit)
+            dtype = stopping.first_dtype if run < _SINGLE_PRECISION_RUNS else torch.float64
+            change = self.iterate(residual, achieved, aim, dtype)
             x = frame.convert(change, torch.float64) if x is None else x.add_(change)
             del change
         raise self._failure(float((achieved / rhs_norm).nan_to_num().max()))
@@ -147,13 +143,26 @@ class _BlockSolve:
         terms = 4 + self.frame.layout.longest_row / 8
         return terms * torch.finfo(torch.float64).eps * self.meter.norm(x, operator)
 
-    def _iterate(self, rhs: Tensor, dtype: torch.dtype, goal: Tensor, budget: int) -> Tensor:
+    def iterate(
+        self,
+        rhs: Tensor,
+        norm: Tensor,
+        goal: Tensor,
+        dtype: torch.dtype,
+        watch: Watcher | None = None,
+    ) -> Tensor:
+        """Make one run, which brings the residual ``rhs`` from ``norm`` towards ``goal``."""
+        budget = self.limit - self.iterations
+        if dtype == torch.float32:
+            goal = goal.maximum(_SINGLE_PRECISION_REDUCTION * norm)
+            # Long rows can make the float32 system indefinite; do not wait for it for long.
+            budget = min(budget, 100 + 20 * math.ceil(math.sqrt(self.stopping.condition)))
         # Chebyshev iteration cannot watch its residual, so once a run has missed, only CG goes on.
         radius = self.radius if self.iterations == 0 else 1.0
-        iteration = Iteration(partial(self._operator, dtype), radius, self.meter)
-        x = iteration.run(rhs, goal, min(budget, self.limit - self.iterations))
+        iteration = Iteration(partial(self.operator, dtype), radius, self.meter)
+        x = iteration.run(rhs, goal, budget, watch)
         self.iterations += iteration.count
-        return x
+        return x.nan_to_num_(0.0, 0.0, 0.0) if dtype == torch.float32 else x
 
     def _failure(self, residual: float) -> ConvergenceError:
         if self.iterations >= self.limit:

@@ -1,4 +1,4 @@
-"""When a solve is finished: tolerances, and the norms that they are measured in."""
+"""When a solve is finished: the tolerance, its norm, and the limit on iterations."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Frame, Operator, Structure, scatter_max, scatter_sum
+from torchgsp import checks
 
+_DEFAULT_RTOL = {torch.float32: 1e-5, torch.float64: 1e-10}
 # Beyond this condition number, iterations in float32 gain too little to be worth starting with.
 _SINGLE_PRECISION_CONDITION = 1e5
 
@@ -36,6 +37,17 @@ class Stopping:
     forgive_rounding: bool = True
     max_iter: int | None = None
 
+    @classmethod
+    def for_user(cls, dtype: torch.dtype, rtol: float | None, max_iter: int | None) -> "Stopping":
+        """Check a public function's arguments. Only a default tolerance forgives rounding."""
+        return cls(
+            _DEFAULT_RTOL[dtype] if rtol is None else checks.require_fraction(rtol, "rtol"),
+            condition=math.inf,
+            single=dtype == torch.float32,
+            forgive_rounding=rtol is None,
+            max_iter=None if max_iter is None else checks.require_count(max_iter, "max_iter", 1),
+        )
+
     @property
     def first_dtype(self) -> torch.dtype:
         """The precision of the first run of iterations."""
@@ -51,45 +63,3 @@ class Stopping:
     def adjoint(self) -> "Stopping":
         """The rule for the backward solve, whose residual lives in the dual space."""
         return self if self.weight is None else replace(self, weight=self.weight.reciprocal())
-
-
-class Meter:
-    """Measures blocks as a :class:`Stopping` asks, giving ``(graphs, width)`` in float64."""
-
-    def __init__(self, structure: Structure, frame: Frame, stopping: Stopping) -> None:
-        self._frame = frame
-        self._max_norm = stopping.max_norm
-        self._num_graphs = structure.num_graphs
-        per_node = Frame(frame.layout, 1, 1)
-        batch, weight = structure.batch, stopping.weight
-        self._graph = None if batch is None else per_node.load(batch[:, None], batch.dtype)[:, 0]
-        self._weight = None if weight is None else per_node.load(weight[:, None], weight.dtype)
-        self._is_plain = batch is None and weight is None and not stopping.max_norm
-
-    def norm(self, block: Tensor, operator: Operator, squares: Tensor | None = None) -> Tensor:
-        """Return the norms; ``squares`` is ``block . block``, where it is known."""
-        frame = self._frame
-        if self._is_plain:
-            squares = operator.dot(block, block) if squares is None else squares
-            return squares.double().sqrt()[None]
-        weight = 1.0 if self._weight is None else self._weight.to(block.dtype)
-        block = torch.mul(block, weight, out=frame.empty(block.dtype))
-        if self._max_norm:
-            return self.largest(block).double()
-        if self._graph is not None:
-            return scatter_sum(block.square_(), self._graph, self._num_graphs).double().sqrt()
-        squares = frame.folded(block).square_().sum(0)
-        return squares.view(frame.fold, frame.width).sum(0, keepdim=True).double().sqrt()
-
-    def largest(self, block: Tensor) -> Tensor:
-        """Return the largest magnitudes, unweighted."""
-        if self._graph is None:
-            return self._frame.largest(block)[None]
-        return scatter_max(block.abs(), self._graph, self._num_graphs)
-
-    def scale(self, block: Tensor, factors: Tensor) -> Tensor:
-        """Multiply each column of each graph by its factor, in place."""
-        if self._graph is None:
-            self._frame.scale_columns(block, factors[0])
-            return block
-        return block.mul_(factors.index_select(0, self._graph))

@@ -1,0 +1,69 @@
+"""The gradient rules for a largest eigenvalue and its vector."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgsp.linalg.implicit import solve
+from torchgsp.linalg.lanczos import Lanczos
+from torchgsp.linalg.matrix import SymmetricMatrix, slot_products
+from torchgsp.linalg.refinement import System
+from torchgsp.linalg.stopping import Stopping
+
+# Makes the system for the vector's derivative definite, and biases it by this over the gap.
+_SHIFT = 1e-9
+
+
+def largest_eigenvalue(matrix: SymmetricMatrix, bounds: Tensor, enough: float = 1.0) -> Tensor:
+    """Return one value for each graph; see :class:`Lanczos`, whose run the matrix keeps."""
+    run = matrix.memo.get(("Lanczos", enough), lambda: Lanczos(matrix, bounds, enough))
+    values: Tensor = _Value.apply(matrix.values, matrix, run)
+    return values
+
+
+class _Value(torch.autograd.Function):
+    @staticmethod
+    def forward(values: Tensor, matrix: SymmetricMatrix, run: Lanczos) -> Tensor:
+        return run.values.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        values, ctx.matrix, ctx.run = inputs
+        ctx.save_for_backward(values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        structure = ctx.matrix.structure
+        vector = _Vector.apply(*ctx.saved_tensors, ctx.matrix, ctx.run)
+        return (
+            slot_products(structure, vector * structure.by_node(grad[:, None]), vector),
+            None,
+            None,
+        )
+
+
+class _Vector(_Value):
+    @staticmethod
+    def forward(values: Tensor, matrix: SymmetricMatrix, run: Lanczos) -> Tensor:
+        return run.vector.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        inputs = *ctx.saved_tensors, ctx.matrix, ctx.run
+        structure, value, vector = (
+            ctx.matrix.structure,
+            _Value.apply(*inputs),
+            _Vector.apply(*inputs),
+        )
+
+        def across(x: Tensor) -> Tensor:
+            projected: Tensor = x - vector * structure.by_node(structure.sum_by_graph(vector * x))
+            return projected
+
+        inverse = 1 / torch.where(value > 0, value, 1.0)
+        scaled = ctx.matrix.with_equal_values(inputs[0]).affine(inverse)
+        system = System(scaled, _SHIFT, torch.ones((), dtype=torch.float64))
+        u = solve(system, across(grad), Stopping(1e-8, 1 / _SHIFT, single=False)).x
+        u = across(u) * structure.by_node(inverse[:, None])
+        return slot_products(structure, u, vector), None, None

@@ -1,0 +1,121 @@
+"""Multi-shift conjugate gradient: many values of alpha for the sparse products of the largest.
+
+The systems are shifts of one another, so their residuals are multiples of the hardest one's, and
+every solution is a combination of those. Updating each on every iteration would cost more than
+the products saved; a block of residuals is kept instead, and combined by one matrix product.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgsp.engine import FROZEN_BELOW, Frame, allocate
+from torchgsp.linalg.refinement import BlockSolve, System
+from torchgsp.linalg.stopping import Stopping
+
+_KEPT_RESIDUALS = 32
+_WIDEST = 16
+
+
+def solve_shifts(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
+    """Return ``(N, C * alphas)``: for each column, its solutions for all of ``system.alpha``."""
+    alphas = system.alpha.detach().cpu()
+    falling = alphas.argsort(descending=True).tolist()
+    dampings = (alphas / (system.shift + alphas)).numpy()
+    result = rhs.new_empty(len(rhs), rhs.shape[1] * len(alphas))
+    solutions = result.view(*rhs.shape, len(alphas))
+    for columns, frame in system.matrix.frames(rhs.shape[1], widest=_WIDEST):
+        solvers = (
+            BlockSolve(replace(system, alpha=alphas[k]), stopping, columns, frame, rhs)
+            for k in falling
+        )
+        hardest, dtype = next(solvers), stopping.first_dtype
+        shifts = _Shifts(frame, dtype, dampings / max(dampings.max(), 1e-300))
+        norm = hardest.meter.norm(hardest.rhs, hardest.operator(torch.float64, 1.0, 0.0, 0.0))
+        hardest.iterate(hardest.rhs, norm, 0.7 * stopping.rtol * norm, dtype, shifts.watch)
+        sizes = hardest.meter.by_row(hardest.sizes).T[:, :, None]
+        x = shifts.finish().to(rhs.dtype).div_((system.shift + alphas).to(rhs)).mul_(sizes.to(rhs))
+        frame.unload(x.transpose(0, 1), solutions[:, columns])
+        del x, shifts
+
+        # Rounding harms a larger alpha more, so mend from the top until one needs no mending.
+        solver = hardest
+        for k in falling:
+            before = solver.iterations
+            mended, _ = solver.solve(solutions[:, columns, k])
+            if solver.iterations == before:
+                break
+            frame.unload(mended, solutions[:, columns, k])
+            solver = next(solvers, solver)
+    return result
+
+
+class _Shifts:
+    """Follows CG on ``A``, and solves ``ratio * A + (1 - ratio) * I`` for each of ``ratios``."""
+
+    def __init__(self, frame: Frame, dtype: torch.dtype, ratios: np.ndarray) -> None:
+        rows, width = frame.shape
+        self._ratios = ratios
+        self._residuals = allocate((width, _KEPT_RESIDUALS, rows), dtype, frame.device)
+        self._x = allocate((width, rows, len(ratios)), dtype, frame.device).zero_()
+        self._directions: Tensor | None = None
+        self._scalars: list[Tensor] = []
+        # Each shift's residual over A's, that quotient's last change, and CG's last beta / alpha.
+        self._zeta, self._shrink = np.ones((2, width, len(ratios)))
+        self._momentum = np.zeros((width, 1))
+
+    def watch(self, r: Tensor, rr: Tensor, pq: Tensor) -> None:
+        if len(self._scalars) == _KEPT_RESIDUALS:
+            self._combine(rr)
+        self._residuals[:, len(self._scalars)] = r.T
+        self._scalars.append(torch.stack([rr, pq]))
+
+    def finish(self) -> Tensor:
+        """Return the solutions, ``(width, rows, shifts)``."""
+        if self._scalars:
+            self._combine(None)
+        return self._x
+
+    def _combine(self, next_rr: Tensor | None) -> None:
+        lengths, betas, zetas = self._recurrences(next_rr)
+        reach = np.zeros_like(lengths)  # How far x moves along each direction, through all later.
+        for k in reversed(range(len(lengths))):
+            reach[k] = lengths[k] + (betas[k] * reach[k + 1] if k + 1 < len(lengths) else 0)
+        survival = betas[::-1].cumprod(0)[::-1]
+
+        def on_device(weights: np.ndarray) -> Tensor:
+            # Finished shifts' weights decay without end, and subnormal numbers are slow.
+            kept = np.where(np.abs(weights) > 1e-20, weights, 0.0)
+            return torch.from_numpy(kept).transpose(0, 1).to(self._x)
+
+        residuals = self._residuals[:, : len(lengths)].transpose(1, 2)
+        self._x.baddbmm_(residuals, on_device(reach * zetas))
+        if self._directions is not None:
+            self._x.addcmul_(self._directions, on_device(reach[:1]))
+        if next_rr is not None:
+            if self._directions is None:
+                self._directions = allocate(self._x.shape, self._x.dtype, self._x.device).zero_()
+            else:
+                self._directions.mul_(on_device(survival[:1]))
+            self._directions.baddbmm_(residuals, on_device(survival * zetas))
+        self._scalars.clear()
+
+    @np.errstate(all="ignore")
+    def _recurrences(self, next_rr: Tensor | None) -> np.ndarray:
+        """Return CG's two ratios and ``zeta`` for each kept iteration, column and shift."""
+        last = torch.zeros_like(self._scalars[0]) if next_rr is None else next_rr.expand(2, -1)
+        scalars = torch.stack([*self._scalars, last]).double().numpy(force=True)
+        rr, pq = scalars[:, 0, :, None], scalars[:, 1, :, None]
+        moves = rr > FROZEN_BELOW[self._x.dtype]
+        ratios, steps = self._ratios, []
+        for k in range(len(self._scalars)):
+            length, beta = rr[k] / pq[k], rr[k + 1] / rr[k]
+            drag = 1 + length * self._momentum * (1 - self._shrink)
+            own_length = length / (ratios * drag + length * (1 - ratios))
+            self._shrink, self._momentum = own_length * ratios / length, beta / length
+            step = np.stack([own_length, beta * self._shrink**2, self._zeta])
+            steps.append(np.where(moves[k] & np.isfinite(step), step, 0.0))
+            self._zeta = self._zeta * self._shrink
+        return np.stack(steps, 1)

@@ -1,0 +1,147 @@
+"""Any function of the Laplacian, applied without its eigenvectors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.graph import LAPLACIANS, Graph, as_columns, as_finite_signal, spectrum, working_dtype
+from torchgsp.linalg import analyse
+from torchgsp.spectral import approximation
+
+Response = Callable[[Tensor], Tensor]
+"""Maps ``(M,)`` eigenvalues to ``(M,)`` gains, or to ``(M, J)`` for a bank."""
+
+
+def spectral_filter(
+    graph: Graph,
+    x: ArrayLike,
+    response: Response | Sequence[Response],
+    laplacian: str = "combinatorial",
+    order: int | None = None,
+    *,
+    tol: float = 1e-5,
+    jackson: bool = False,
+    lmax: ArrayLike | None = None,
+    relative: bool = False,
+) -> Tensor:
+    """Return ``response(L) @ x``, by ``order`` sparse products for a whole bank.
+
+    The result has first and second derivatives in ``x``, in whatever the response closes over, and
+    in the edge weights.
+
+    Args:
+        graph: The graph.
+        x: The signal, ``(N, ...)``.
+        response: A function written in torch, from a vector of eigenvalues to their gains. A bank
+            is a list of them, or one that returns ``(M, J)``; it adds a last axis to the result.
+        laplacian: ``"combinatorial"``, ``"normalized"`` or ``"random_walk"``.
+        order: The degree of the Chebyshev polynomial, or ``None`` to choose it from ``tol``.
+        tol: The largest error of the response, over its peak, if ``order`` is ``None``.
+        jackson: Whether to damp the ringing around jumps. It needs an ``order``.
+        lmax: An upper bound on the spectrum, instead of :meth:`Graph.lmax`.
+        relative: Whether the response takes ``λ / lmax``, as PyGSP's do, instead of ``λ``.
+
+    Example:
+        >>> edge = Graph.from_edges([[0], [1]])
+        >>> spectral_filter(edge, [1, 0], lambda lam: torch.exp(-lam))
+        tensor([0.5677, 0.4323])
+    """
+    x = as_finite_signal(graph, x, "x")
+    checks.require_choice(laplacian, "laplacian", LAPLACIANS)
+    order, tol = approximation.require_order(order), checks.require_fraction(tol, "tol")
+    adjacency, dtype = graph._adjacency(), working_dtype(x.dtype)
+    matrix, bounds = spectrum.on_unit_interval(adjacency, laplacian, lmax)
+    tops = relative_tops(bounds) if relative else bounds
+    bank_shape: tuple[int, ...] = ()
+
+    def sampler(count: int) -> Tensor:
+        nonlocal bank_shape
+        eigenvalues = tops[:, None] * approximation.nodes(count, graph.device)
+        gains = _gains(response, eigenvalues.flatten().to(dtype))
+        bank_shape = tuple(gains.shape[1:])
+        return gains.reshape(*eigenvalues.shape, -1)
+
+    coefficients = approximation.fit(sampler, order, tol, jackson)
+    columns = as_columns(x).to(dtype)
+    if laplacian == "random_walk":
+        scale = adjacency.scale.to(dtype)[:, None]
+        filtered = analyse(matrix, coefficients, columns / scale) * scale[..., None]
+    else:
+        filtered = analyse(matrix, coefficients, columns)
+    return filtered.to(x.dtype).view(*x.shape, *bank_shape)
+
+
+def relative_tops(bounds: Tensor) -> Tensor:
+    """Return the largest ``λ / lmax``: one 1 for all graphs, unless one has no edges and so 0."""
+    tops = (bounds > 0).double()
+    return tops[:1] if len(tops) == 1 or tops.all() else tops
+
+
+def wiener_denoise(
+    graph: Graph, y: ArrayLike, power: Response, noise_variance: ArrayLike, **options: Any
+) -> Tensor:
+    """Remove white noise with the least mean squared error: the gain is ``S / (S + variance)``.
+
+    Args:
+        graph: The graph.
+        y: The noisy signal, ``(N, ...)``.
+        power: The clean signal's power spectrum ``S(λ)``.
+        noise_variance: The variance of the noise on each node.
+        options: Those of :func:`spectral_filter`.
+
+    Example:
+        >>> edge = Graph.from_edges([[0], [1]])
+        >>> wiener_denoise(edge, [1, 0], lambda lam: 1 / lam, noise_variance=1.0)
+        tensor([0.6667, 0.3333])
+    """
+    variance = checks.as_number(noise_variance, "noise_variance", graph.device)
+    checks.require_positive(variance, "noise_variance")
+
+    def response(eigenvalues: Tensor) -> Tensor:
+        signal = _evaluate(power, eigenvalues, "power")
+        _require_all(signal >= 0, signal, eigenvalues, "power", "must not be negative or NaN")
+        signal = signal.clamp(max=torch.finfo(signal.dtype).max / 4)
+        return signal / (signal + variance)
+
+    return spectral_filter(graph, y, response, **options)
+
+
+def _gains(response: Response | Sequence[Response], eigenvalues: Tensor) -> Tensor:
+    if isinstance(response, Sequence | torch.nn.ModuleList) and not isinstance(response, str):
+        members = [_evaluate(member, eigenvalues, "response") for member in response]
+        if not members or any(member.ndim != 1 for member in members):
+            raise ValueError("a list of responses must hold at least one, and no bank")
+        gains = torch.stack(members, 1)
+    else:
+        gains = _evaluate(response, eigenvalues, "response")
+    _require_all(gains.isfinite(), gains, eigenvalues, "response", "must be finite")
+    return gains
+
+
+def _evaluate(function: object, eigenvalues: Tensor, name: str) -> Tensor:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function of the eigenvalues, not {function!r}")
+    # In half precision a response is too rough for any tolerance.
+    with torch.autocast(eigenvalues.device.type, enabled=False):
+        returned = function(eigenvalues.clone())
+    gains = checks.as_tensor(returned, f"the {name}'s result", eigenvalues.device)
+    size = len(eigenvalues)
+    if gains.shape[:1] != (size,) or gains.ndim > 2 or gains.numel() == 0:
+        raise ValueError(
+            f"{name} returned shape {tuple(gains.shape)} for {size} eigenvalues, "
+            f"but must return ({size},), or ({size}, filters) for a bank"
+        )
+    return gains.double()
+
+
+def _require_all(holds: Tensor, gains: Tensor, eigenvalues: Tensor, name: str, rule: str) -> None:
+    if not holds.all():
+        first = tuple((~holds).nonzero()[0].tolist())
+        raise ValueError(
+            f"{name} returned {float(gains.detach()[first]):g} at the eigenvalue "
+            f"{float(eigenvalues.detach()[first[0]]):g}, but {rule} from 0 to lmax"
+        )

@@ -1,0 +1,128 @@
+"""The graph Fourier transform."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.graph import Graph, as_columns, require_graph, spectrum, working_dtype
+from torchgsp.linalg import SymmetricMatrix, lowest_eigenvectors
+
+_MAX_ENTRIES = 20_000**2
+_DENSE_NODES = 1000
+
+
+@dataclass(frozen=True)
+class FourierBasis:
+    """Modes of a Laplacian, by rising eigenvalue.
+
+    Attributes:
+        eigenvalues: ``(K,)``.
+        eigenvectors: ``(N, K)``, orthonormal, each with its largest entry positive.
+    """
+
+    __module__ = "torchgsp"
+
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+    @property
+    def frequencies(self) -> Tensor:
+        """``ω = √λ``, as Girault et al. define them."""
+        positive = self.eigenvalues > 0
+        return torch.where(positive, torch.where(positive, self.eigenvalues, 1.0).sqrt(), 0.0)
+
+    def transform(self, x: ArrayLike) -> Tensor:
+        """Return the ``(K, ...)`` coefficients of an ``(N, ...)`` signal."""
+        return _multiply(self.eigenvectors.T, x, "x")
+
+    def inverse(self, coefficients: ArrayLike) -> Tensor:
+        """Return the ``(N, ...)`` signal with those ``(K, ...)`` coefficients."""
+        return _multiply(self.eigenvectors, coefficients, "coefficients")
+
+
+def _multiply(matrix: Tensor, signal: ArrayLike, name: str) -> Tensor:
+    signal = checks.as_floats(signal, name, matrix.device, matrix.dtype)
+    checks.require_shape(signal, name, (matrix.shape[1], *signal.shape[1:]), "to match the basis")
+    dtype = working_dtype(signal.dtype)
+    with torch.autocast(matrix.device.type, enabled=False):
+        product = matrix.to(dtype) @ as_columns(signal).to(dtype)
+    return product.to(signal.dtype).view(len(matrix), *signal.shape[1:])
+
+
+def fourier_basis(
+    graph: Graph, k: int | None = None, laplacian: str = "combinatorial", *, rtol: float = 1e-7
+) -> FourierBasis:
+    """Return all of a Laplacian's modes, or the ``k`` lowest, in the graph's precision.
+
+    Simple eigenvalues are differentiable in the edge weights. So are the eigenvectors if all are
+    computed, which is also how graphs of up to 1,000 nodes are handled, and none is repeated.
+
+    Args:
+        graph: A single graph. ``N * k`` may be 400 million at most.
+        k: How many modes.
+        laplacian: ``"combinatorial"`` or ``"normalized"``.
+        rtol: For ``k`` modes of a large graph, the residual over the next few eigenvalues.
+
+    Example:
+        >>> fourier_basis(Graph.from_edges([[0, 1], [1, 2]])).eigenvalues
+        tensor([0., 1., 3.])
+    """
+    size = require_graph(graph).num_nodes
+    checks.require_choice(laplacian, "laplacian", ("combinatorial", "normalized"))
+    count = size if k is None else checks.require_count(k, "k", 1)
+    if count > size:
+        raise ValueError(f"k is {count}, but the graph has only {size} nodes")
+    if graph.num_graphs > 1:
+        raise ValueError("the graphs of a batch share no Fourier basis; take them one at a time")
+    if size * count > _MAX_ENTRIES:
+        raise ValueError(
+            f"{count:,} modes of {size:,} nodes exceed the limit of {_MAX_ENTRIES:,} entries; "
+            "ask for fewer with k, or use spectral_filter, which needs none"
+        )
+    adjacency = graph._adjacency()
+    matrix = adjacency.laplacian(laplacian)
+    if size <= _DENSE_NODES or (count > size / 8 and size**2 <= _MAX_ENTRIES):
+        values, vectors = torch.linalg.eigh(_dense(matrix))
+        rounding = 1e-14 * values.detach()[-1:]
+        values, vectors = values[:count], vectors[:, :count]
+    else:
+        bound = float(spectrum.upper_bound(adjacency.detached(), laplacian)) or 1.0
+        vectors = lowest_eigenvectors(matrix, bound, count, checks.require_fraction(rtol, "rtol"))
+        values, rounding = (vectors * (matrix @ vectors)).sum(0), vectors.new_tensor(1e-14 * bound)
+        values, vectors = _FirstOrderOnly.apply(values, vectors, matrix.values)
+    if size:
+        vectors = vectors * vectors.detach().gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
+    dtype = working_dtype(graph.dtype)
+    # The square root would turn the rounding in a zero eigenvalue into 1e-8.
+    return FourierBasis(torch.where(values > rounding, values, 0.0).to(dtype), vectors.to(dtype))
+
+
+def _dense(matrix: SymmetricMatrix) -> Tensor:
+    """Return the matrix, written out."""
+    between, own = matrix.structure.split(matrix.values)
+    low, high = matrix.structure.ends
+    return own.diag().index_put_((low, high), between).index_put_((high, low), between)
+
+
+class _FirstOrderOnly(torch.autograd.Function):
+    """Turns the derivatives that iterated modes lack into errors, instead of silent zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, vectors: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.set_materialize_grads(False)
+        return values.clone(), vectors.clone()
+
+    @staticmethod
+    def backward(
+        ctx: Any, values: Tensor | None, vectors: Tensor | None
+    ) -> tuple[Tensor | None, None, None]:
+        if vectors is not None or torch.is_grad_enabled():
+            raise NotImplementedError(
+                "of a large graph's k lowest modes, only the eigenvalues have a derivative in the "
+                "weights, and only a first; detach the eigenvectors, or use spectral_filter"
+            )
+        return values, None, None

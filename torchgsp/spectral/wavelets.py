@@ -1,0 +1,222 @@
+"""The spectral graph wavelet transform."""
+
+import torch
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.engine import Memo
+from torchgsp.graph import (
+    Graph,
+    as_columns,
+    as_finite_signal,
+    require_graph,
+    spectrum,
+    working_dtype,
+)
+from torchgsp.linalg import SymmetricMatrix, analyse, synthesise
+from torchgsp.spectral import approximation
+from torchgsp.spectral.banks import DESIGNS
+from torchgsp.spectral.filtering import relative_tops
+
+_INVERSE_RTOL = {torch.float32: 1e-6, torch.float64: 1e-11}
+
+
+class Wavelets:
+    """A scaling function and ``J`` wavelets at every node, with the SGWT toolbox's defaults.
+
+    Coefficients are ``(N, ..., J + 1)``: the scaling function's, then coarse to fine. Every method
+    has first and second derivatives in its input, the scales and the edge weights, and follows
+    updates of those in place.
+
+    Args:
+        graph: The graph.
+        n_scales: ``J``. The default is 4, the number of ``scales``, or 1 for a two-channel pair.
+        kernel: ``"abspline"`` or ``"mexican_hat"``; the tight ``"meyer"``, ``"simple_tight"``,
+            ``"itersine"`` or ``"half_cosine"``; or the tight pairs ``"held"``, ``"papadakis"``,
+            ``"regular"`` or ``"simoncelli"``.
+        laplacian: ``"combinatorial"`` or ``"normalized"``.
+        order: The degree of the Chebyshev polynomials, or ``None`` to choose it from ``tol``.
+        lmax: An upper bound on the spectrum, instead of :meth:`Graph.lmax`.
+        scales: The ``t`` of each wavelet ``g(t λ)``, for the first four kernels.
+        tol: The largest error of a kernel, over the bank's peak, if ``order`` is ``None``.
+
+    Example:
+        >>> wavelets = Wavelets(Graph.from_edges([[0, 1], [1, 2]]))
+        >>> coefficients = wavelets.analysis([1, 2, 4])
+        >>> coefficients.shape
+        torch.Size([3, 5])
+        >>> wavelets.inverse(coefficients).round(decimals=3)
+        tensor([1., 2., 4.])
+    """
+
+    __module__ = "torchgsp"
+
+    def __init__(
+        self,
+        graph: Graph,
+        n_scales: int | None = None,
+        kernel: str = "abspline",
+        laplacian: str = "combinatorial",
+        order: int | None = None,
+        lmax: ArrayLike | None = None,
+        *,
+        scales: ArrayLike | None = None,
+        tol: float = 5e-3,
+    ) -> None:
+        self.graph = require_graph(graph)
+        self._kernel = checks.require_choice(kernel, "kernel", DESIGNS)
+        self._laplacian = checks.require_choice(
+            laplacian, "laplacian", ("combinatorial", "normalized")
+        )
+        self._order = approximation.require_order(order)
+        self._tol = checks.require_fraction(tol, "tol")
+        self._lmax = lmax
+        self._scales = None if scales is None else checks.as_floats(scales, "scales")
+        self._n_scales = self._count_scales(n_scales)
+        self._memo = Memo()
+
+    def _count_scales(self, n_scales: int | None) -> int:
+        design, scales = DESIGNS[self._kernel], self._scales
+        if n_scales is None:
+            n_scales = 1 if design.is_pair else 4 if scales is None else scales.numel()
+        n_scales = checks.require_count(n_scales, "n_scales", design.fewest)
+        if design.is_pair and n_scales != 1:
+            raise ValueError(f"{self._kernel!r} has two channels, so n_scales must be 1 or unset")
+        if scales is not None:
+            if design.scales is None:
+                raise ValueError(f"{self._kernel!r} is not made of dilations, and takes no scales")
+            checks.require_shape(scales, "scales", (n_scales,), "one for each wavelet")
+            checks.require_positive(scales, "scales")
+        return n_scales
+
+    @property
+    def n_scales(self) -> int:
+        """The number of wavelets, ``J``."""
+        return self._n_scales
+
+    @property
+    def order(self) -> int:
+        """The degree of the polynomials, and so the sparse products of one transform."""
+        return self._polynomials()[1].shape[1] - 1
+
+    def _polynomials(self) -> tuple[SymmetricMatrix, Tensor]:
+        """Return the Laplacian on [-1, 1] and the bank's coefficients, as they are now."""
+        adjacency = self.graph._adjacency()
+        matrix, bounds = spectrum.on_unit_interval(adjacency, self._laplacian, self._lmax)
+        tops = relative_tops(bounds) if self._scales is None else (bounds > 0).double()
+
+        def sampler(count: int) -> Tensor:
+            return self._gains(tops[:, None] * approximation.nodes(count, tops.device), bounds)
+
+        def fit() -> Tensor:
+            return approximation.fit(sampler, self._order, self._tol)
+
+        # With its default scales, a bank is the same function of λ / lmax on every graph.
+        return matrix, self._memo.get("bank", fit, tops.tolist()) if self._scales is None else fit()
+
+    def _gains(self, relative: Tensor, bounds: Tensor) -> Tensor:
+        design = DESIGNS[self._kernel]
+        if self._scales is None:
+            scales = (design.scales or torch.ones)(self._n_scales).to(bounds)
+        else:
+            checks.require_positive(self._scales, "scales")
+            scales = self._scales.to(bounds) * bounds[:, None, None]
+        return design.gains(relative[..., None], scales)
+
+    def analysis(self, x: ArrayLike) -> Tensor:
+        """Return the coefficients ``W x`` of an ``(N, ...)`` signal."""
+        x = as_finite_signal(self.graph, x, "x")
+        result = analyse(*self._polynomials(), as_columns(x).to(working_dtype(x.dtype)))
+        return result.to(x.dtype).view(*x.shape, self._n_scales + 1)
+
+    def adjoint(self, coefficients: ArrayLike) -> Tensor:
+        """Return ``W* c``: the sum of the atoms, weighted by the coefficients."""
+        given, flat = self._as_coefficients(coefficients)
+        return synthesise(*self._polynomials(), flat).to(given.dtype).view(given.shape[:-1])
+
+    def inverse(self, coefficients: ArrayLike, rtol: float | None = None) -> Tensor:
+        """Return ``(W* W)^-1 W* c``, the signal whose coefficients are nearest to ``c``.
+
+        ``rtol`` bounds the relative error, rounding aside: 1e-6 in float32 and 1e-11 in float64.
+        """
+        given, flat = self._as_coefficients(coefficients)
+        rtol = _INVERSE_RTOL[flat.dtype] if rtol is None else checks.require_fraction(rtol, "rtol")
+        matrix, bank = self._polynomials()
+
+        def fit() -> Tensor:
+            lower, upper = _energy(bank.detach(), 64 * bank.shape[1])[..., 0].aminmax(dim=1)
+            if (lower <= 1e-12 * upper).any():
+                raise ValueError("the bank has no inverse: all its filters vanish at one frequency")
+            # W* W is the single filter sum(p_j²), so its inverse is one too.
+            return approximation.truncate(
+                lambda count: 1 / _energy(bank, count),
+                rtol * float((lower / upper).min()),
+                "choose scales that leave no gap in the spectrum",
+                least_count=4 * bank.shape[1],
+            )
+
+        reciprocal = (
+            fit() if bank.requires_grad else self._memo.get("inverse", fit, (rtol, bank.tolist()))
+        )
+        signal = analyse(matrix, reciprocal, synthesise(matrix, bank, flat))
+        return signal.to(given.dtype).view(given.shape[:-1])
+
+    def atoms(self, nodes: ArrayLike) -> Tensor:
+        """Return the atoms centred on ``nodes``: ``(N, *nodes.shape, J + 1)``."""
+        graph = self.graph
+        nodes = checks.as_integers(nodes, "nodes", graph.device)
+        rule = f"node indices must be at least 0 and below num_nodes = {graph.num_nodes}"
+        checks.require_between(nodes, "nodes", 0, graph.num_nodes - 1, rule)
+        every = torch.arange(graph.num_nodes, device=graph.device)
+        return self.analysis(every.view(-1, *[1] * nodes.ndim) == nodes)
+
+    def responses(self, count: int = 512) -> tuple[Tensor, Tensor]:
+        """Return ``count`` rising values of ``λ / lmax``, and the ``(count, J + 1)`` gains applied.
+
+        The gains of a batch have a first axis of graphs.
+        """
+        bank = self._polynomials()[1]
+        count = max(checks.require_count(count, "count", 1), bank.shape[1])
+        gains = self._per_graph(approximation.sample(bank, count).flip(1))
+        return approximation.nodes(count, bank.device).flip(0), gains
+
+    def frame_bounds(self) -> tuple[Tensor, Tensor]:
+        """Return ``A`` and ``B`` with ``A |x|² ≤ |W x|² ≤ B |x|²``; in a batch, for each graph.
+
+        They are the extremes of ``sum(p_j²)`` over [0, lmax], for the polynomials that are applied.
+        """
+        lower, upper = _frame_bounds(self._polynomials()[1])
+        return self._per_graph(lower), self._per_graph(upper)
+
+    def _per_graph(self, values: Tensor) -> Tensor:
+        graph = self.graph
+        return (
+            values[0] if graph.batch is None else values.expand(graph.num_graphs, *values.shape[1:])
+        )
+
+    def _as_coefficients(self, coefficients: ArrayLike) -> tuple[Tensor, Tensor]:
+        given, filters = (
+            as_finite_signal(self.graph, coefficients, "coefficients"),
+            self._n_scales + 1,
+        )
+        if given.ndim < 2 or given.shape[-1] != filters:
+            raise ValueError(
+                f"coefficients must have shape ({len(given)}, ..., {filters}), one for the scaling "
+                f"function and each wavelet, not {tuple(given.shape)}"
+            )
+        flat = given.reshape(len(given), given.shape[1:-1].numel(), filters)
+        return given, flat.to(working_dtype(given.dtype))
+
+
+def _energy(bank: Tensor, count: int) -> Tensor:
+    return approximation.sample(bank, count).square().sum(2, keepdim=True)
+
+
+def _frame_bounds(bank: Tensor) -> tuple[Tensor, Tensor]:
+    count = 64 * bank.shape[1]
+    energy = _energy(bank, count)[..., 0]
+    lower, upper = energy.amin(1), energy.amax(1)
+    # Between the samples a polynomial of degree 2 * order strays this far at most (Bernstein).
+    slack = (upper - lower) * (torch.pi * bank.shape[1] / count) ** 2 / 2
+    return (lower - slack).clamp(min=0), upper + slack
