@@ -65,7 +65,9 @@ def _add_product(target, matrix, x, **factors):
 
 def analysis(matrix, bank, x):
     older, newer = x.clone(), matrix @ x
-    outputs = [(older * first).add_(newer, alpha=second) for first, second in zip(*bank[:2], strict=True)]
+    outputs = [
+        (older * first).add_(newer, alpha=second) for first, second in zip(*bank[:2], strict=True)
+    ]
     for coefficients in bank[2:]:
         older, newer = newer, _add_product(older, matrix, newer, beta=-1, alpha=2)
         for output, coefficient in zip(outputs, coefficients, strict=True):

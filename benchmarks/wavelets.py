@@ -36,7 +36,9 @@ def run_case(workload, columns, options, report):
         exact, ours = getattr(common, name)(given.double()), partial(getattr(wavelets, name), given)
         own_time, error = seconds(ours), relative_error(getattr(common, name)(given), exact)
         report.line(name, own_time, own_time, peak_megabytes(ours, options.device), error)
-        others = {"tuned PyTorch": tuned.quicker_way(partial(getattr(tuned, name), matrix, bank), given)}
+        others = {
+            "tuned PyTorch": tuned.quicker_way(partial(getattr(tuned, name), matrix, bank), given)
+        }
         if theirs is not None:
             others["PyGSP"] = partial(theirs.filter, given.double().numpy(), order=ORDER)
         for other, function in others.items():

@@ -1,11 +1,20 @@
 """Graphs and measurements that several test files use."""
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torchgsp as tg
+
+
+def import_pyg():
+    try:
+        import torch_geometric
+    except AttributeError as error:  # PyG 2.8 needs torch.jit.script, which torch 2.16 lacks.
+        pytest.skip(f"PyG does not work with this torch: {error}")
+    return torch_geometric
 
 
 def path_edges(n):

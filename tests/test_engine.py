@@ -169,7 +169,7 @@ def test_kernels_compile_for_sm_90():
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_kernels.py")
     result = subprocess.run([sys.executable, script], env=environment, capture_output=True)
-    assert result.returncode == 0, result.stderr.decode()
+    assert (result.returncode, result.stderr.decode()) == (0, "")
 
 
 @pytest.mark.parametrize("method", [ordering.cuthill_mckee, ordering.cell_order])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from graphs import LargestTensor, close, path_edges, random_graph, ring_edges
+from graphs import LargestTensor, close, import_pyg, path_edges, random_graph, ring_edges
 from oracles import dense_filter, dense_laplacian, dense_weights
 
 import torchgsp as tg
@@ -17,9 +17,7 @@ BOTH_WAYS, WEIGHTS = PATH.nonzero().T, torch.tensor([1.0, 1, 3, 3])
 
 
 def pyg(**fields):
-    from torch_geometric.data import Data
-
-    return Data(num_nodes=3, **fields)
+    return import_pyg().data.Data(num_nodes=3, **fields)
 
 
 def pygsp_graph():
@@ -73,9 +71,8 @@ def test_a_sparse_tensor_goes_in_and_comes_out():
 
 
 def test_a_pyg_batch_keeps_its_graphs_apart():
-    from torch_geometric.data import Batch
-
-    graph = tg.Graph(Batch.from_data_list([pyg(edge_index=BOTH_WAYS, edge_weight=WEIGHTS)] * 2))
+    members = [pyg(edge_index=BOTH_WAYS, edge_weight=WEIGHTS)] * 2
+    graph = tg.Graph(import_pyg().data.Batch.from_data_list(members))
     assert (graph.num_graphs, graph.batch.tolist()) == (2, [0, 0, 0, 1, 1, 1])
     close(graph.adjacency().to_dense(), torch.block_diag(PATH, PATH), 0)
     assert tg.Graph.from_graphs([graph, tg.Graph(PATH)]).batch.tolist()[5:] == [1, 2, 2, 2]

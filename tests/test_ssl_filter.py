@@ -7,6 +7,7 @@ from graphs import (
     check_derivatives,
     close,
     grid_edges,
+    import_pyg,
     path_edges,
     random_graph,
     ring_edges,
@@ -166,13 +167,12 @@ def test_a_tolerance_beyond_float64_is_an_error_unless_it_is_the_default():
 
 def test_agrees_with_appnp_and_label_spreading():
     from sklearn.semi_supervised import LabelSpreading
-    from torch_geometric.nn import APPNP
 
     graph = tg.Graph.from_points(torch.rand(100, 2).double(), k=6)
     labels = torch.where(torch.rand(100) < 0.2, torch.randint(3, (100,)), -1)
     y = torch.eye(4).double()[labels, :3]
     filtered = tg.ssl_filter(graph, y, 4.0)
-    appnp = APPNP(200, 1 / 5, add_self_loops=False)
+    appnp = import_pyg().nn.APPNP(200, 1 / 5, add_self_loops=False)
     close(filtered, appnp(y, graph.edge_index, graph.edge_weight), 1e-8)
     weights = dense_weights(graph).numpy()
     spreading = LabelSpreading(kernel=lambda *_: weights, alpha=0.8, tol=1e-14, max_iter=999)
@@ -225,8 +225,7 @@ def test_memory_is_linear_in_edges_and_signal(device, edges, columns):
     y = torch.randn(graph.num_nodes, columns, device=device)
     with LargestTensor() as largest:
         tg.ssl_filter(graph, y, 9.0).square().sum().backward()
-    # Large CPU blocks start as bytes.
-    assert largest.elements <= 9 * max(y.numel(), len(weights))
+    assert largest.elements <= 3 * max(y.numel(), len(weights))
     assert weights.grad.abs().sum() > 0
 
 

@@ -13,14 +13,16 @@ _HUGE_PAGES_FROM = 4 << 20
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Return uninitialised working memory."""
+    """Return an uninitialised tensor."""
     size = math.prod(shape) * dtype.itemsize
     if device.type != "cpu" or size < _HUGE_PAGES_FROM:
         return torch.empty(shape, dtype=dtype, device=device)
     # NumPy asks Linux for huge pages and torch does not; the first write is then 5x faster.
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
-    return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
+    # Shaped in NumPy, because autograd restricts the use of results that are views.
+    element = torch.empty(0, dtype=dtype, device=device).numpy().dtype
+    return torch.from_numpy(memory[start : start + size].view(element).reshape(shape))
 
 
 class Frame:

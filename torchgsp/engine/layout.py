@@ -38,6 +38,7 @@ class Layout:
         order: The node in each row, or ``None`` if the nodes keep their order.
         rank: The row of each node, or ``None`` likewise.
         row_ptr, columns: CSR indices, with empty rows added up to ``num_rows``.
+        row_multiple: A divisor of ``num_rows``, larger on large graphs.
         slots: For each entry, its edge, or ``num_edges + node`` on the diagonal.
         scattered: Whether neighbours are typically far apart in memory.
     """
@@ -53,7 +54,8 @@ class Layout:
         num_edges = ends.shape[1]
         self.num_nodes = num_nodes
         self.num_slots = num_edges + num_nodes
-        self.num_rows = -(-max(num_nodes, 1) // ROW_MULTIPLE) * ROW_MULTIPLE
+        self.row_multiple = ROW_MULTIPLE * (16 if num_nodes > 256 * ROW_MULTIPLE else 1)
+        self.num_rows = -(-max(num_nodes, 1) // self.row_multiple) * self.row_multiple
         self.scattered = scattered
         self.has_diagonal = diagonal
         self.memo = Memo()

@@ -9,7 +9,7 @@ from torchgsp.engine.indexing import gather, scatter_sum
 from torchgsp.engine.layout import Layout
 from torchgsp.engine.memo import Memo
 
-MAX_NODES = 2**31 - 128
+MAX_NODES = 2**31 - 2048
 
 
 class Structure:

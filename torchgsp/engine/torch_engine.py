@@ -186,14 +186,17 @@ class TorchOperator(Operator):
     @staticmethod
     def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
         layout = frame.layout
-        # One wide product costs far less than many narrow ones.
-        shape = (layout.num_rows, len(u), frame.width)
-        left, right = (
-            allocate(shape, u.dtype, u.device).copy_(stack.transpose(0, 1)).flatten(1)
-            for stack in (u, v)
-        )
-        pattern = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
-        total.copy_(torch.sparse.sampled_addmm(pattern, left, right.T).values())
+        if frame.width < 16:
+            # One wide product costs far less than many narrow ones.
+            shape = (layout.num_rows, len(u), frame.width)
+            u, v = (
+                allocate(shape, u.dtype, u.device).copy_(stack.transpose(0, 1)).flatten(1)[None]
+                for stack in (u, v)
+            )
+        sums = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
+        for left, right in zip(u, v, strict=True):
+            torch.sparse.sampled_addmm(sums, left, right.T, out=sums)
+        total.copy_(sums.values())
 
 
 def _add_product(target: Tensor, keep: float, matrix: Tensor, x: Tensor, factor: float) -> Tensor:

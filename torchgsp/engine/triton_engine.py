@@ -60,7 +60,8 @@ class _Tiling:
         if self.programs:
             # Triton launches on the current device, whichever one the tensors are on.
             with torch.cuda.device(self._device):
-                kernel[(self.programs,)](*arguments, **self._shape, **more)
+                # Triton 3.9 warns unless fused multiply-adds are asked for by name.
+                kernel[(self.programs,)](*arguments, **self._shape, **more, enable_fp_fusion=True)
 
 
 class TritonOperator(Operator):

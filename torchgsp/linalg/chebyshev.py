@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Frame, scatter_sum
+from torchgsp.engine import Frame, allocate, scatter_sum
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.meter import Meter
 
@@ -25,22 +25,38 @@ _Term = tuple[Tensor, ...]
 
 
 class Bank:
-    """Coefficients ``(graphs or 1, order + 1, J)``, between kept terms and ``(rows, width, J)``."""
+    """Coefficients ``(graphs or 1, order + 1, J)``, and their products with kept terms."""
 
     def __init__(self, coefficients: Tensor, matrix: SymmetricMatrix, frame: Frame) -> None:
         self.coefficients = coefficients
         self._graph = Meter(matrix.structure, frame).graph if len(coefficients) > 1 else None
+        self._frame = frame
+        # Outputs are (pieces, J, piece): with the short axis last, BLAS is 3x slower.
+        rows = frame.layout.row_multiple if self._graph is None else 1
+        self._pieces = frame.layout.num_rows // rows
+        self._outputs: Tensor | None = None
 
-    def add_outputs(self, degrees: slice, terms: Tensor, outputs: Tensor) -> None:
-        """Add the terms of those degrees to ``outputs``, which the first degrees overwrite."""
-        c, keep = self.coefficients[:, degrees], int(degrees.start > 0)
-        if self._graph is None:
-            outputs.flatten(0, 1).addmm_(terms.flatten(1).T, c[0], beta=keep)
-        else:
-            outputs.baddbmm_(terms.permute(1, 2, 0), c[self._graph], beta=keep)
+    def add_outputs(self, degrees: slice, terms: Tensor) -> None:
+        """Add the terms of those degrees to the outputs."""
+        c, keep = self.coefficients[:, degrees].mT, self._outputs is not None
+        pieces = terms.view(len(terms), self._pieces, -1).transpose(0, 1)
+        if self._outputs is None:
+            self._outputs = allocate((self._pieces, c.shape[1], pieces.shape[2]), c.dtype, c.device)
+        weights = (
+            c.contiguous().expand(self._pieces, -1, -1) if self._graph is None else c[self._graph]
+        )
+        self._outputs.baddbmm_(weights, pieces, beta=int(keep))
+
+    def take_outputs(self) -> Tensor:
+        """Return the outputs as a block in which each column has become ``J``."""
+        assert self._outputs is not None
+        outputs, self._outputs = self._outputs.mT, None
+        if not outputs.is_contiguous():
+            outputs = allocate(outputs.shape, outputs.dtype, outputs.device).copy_(outputs)
+        return outputs.view(self._frame.layout.num_rows, -1)
 
     def inject(self, degrees: slice, inputs: Tensor, terms: Tensor) -> None:
-        """The transpose of :meth:`add_outputs`, which overwrites ``terms``."""
+        """Overwrite ``terms`` with those degrees' sums of the ``(rows, width, J)`` inputs."""
         c = self.coefficients[:, degrees]
         if self._graph is None:
             torch.mm(c[0], inputs.flatten(0, 1).T, out=terms.flatten(1))

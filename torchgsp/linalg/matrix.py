@@ -106,7 +106,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(values: Tensor, x: Tensor, matrix: SymmetricMatrix) -> Tensor:
         matrix = matrix.with_equal_values(values)
-        result = x.new_empty(x.shape)
+        result = engine.allocate(x.shape, x.dtype, x.device)
         for columns, frame in matrix.frames(x.shape[1]):
             product = frame.empty(x.dtype)
             matrix.operator(frame, x.dtype).step(frame.load(x[:, columns], x.dtype), product)

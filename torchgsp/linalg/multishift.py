@@ -15,7 +15,7 @@ from torchgsp.engine import FROZEN_BELOW, Frame, allocate
 from torchgsp.linalg.refinement import BlockSolve, System
 from torchgsp.linalg.stopping import Stopping
 
-_KEPT_RESIDUALS = 32
+_KEPT_RESIDUALS_PER_SHIFT = 3
 _WIDEST = 16
 
 
@@ -23,8 +23,9 @@ def solve_shifts(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
     """Return ``(N, C * alphas)``: for each column, its solutions for all of ``system.alpha``."""
     alphas = system.alpha.detach().cpu()
     falling = alphas.argsort(descending=True).tolist()
-    dampings = (alphas / (system.shift + alphas)).numpy()
-    result = rhs.new_empty(len(rhs), rhs.shape[1] * len(alphas))
+    factors = 1 / (system.shift + alphas.numpy())
+    dampings = alphas.numpy() * factors
+    result = allocate((len(rhs), rhs.shape[1] * len(alphas)), rhs.dtype, rhs.device)
     solutions = result.view(*rhs.shape, len(alphas))
     for columns, frame in system.matrix.frames(rhs.shape[1], widest=_WIDEST):
         solvers = (
@@ -32,12 +33,12 @@ def solve_shifts(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
             for k in falling
         )
         hardest, dtype = next(solvers), stopping.first_dtype
-        shifts = _Shifts(frame, dtype, dampings / max(dampings.max(), 1e-300))
+        shifts = _Shifts(frame, dtype, dampings / max(dampings.max(), 1e-300), factors)
         norm = hardest.meter.norm(hardest.rhs, hardest.operator(torch.float64, 1.0, 0.0, 0.0))
         hardest.iterate(hardest.rhs, norm, 0.7 * stopping.rtol * norm, dtype, shifts.watch)
-        sizes = hardest.meter.by_row(hardest.sizes).T[:, :, None]
-        x = shifts.finish().to(rhs.dtype).div_((system.shift + alphas).to(rhs)).mul_(sizes.to(rhs))
-        frame.unload(x.transpose(0, 1), solutions[:, columns])
+        x = shifts.finish().to(rhs.dtype)
+        x *= hardest.meter.by_row(hardest.sizes)[:, :, None].to(rhs.dtype)
+        frame.unload(x, solutions[:, columns])
         del x, shifts
 
         # Rounding harms a larger alpha more, so mend from the top until one needs no mending.
@@ -53,13 +54,19 @@ def solve_shifts(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
 
 
 class _Shifts:
-    """Follows CG on ``A``, and solves ``ratio * A + (1 - ratio) * I`` for each of ``ratios``."""
+    """Follows CG on ``A``, and solves ``ratio * A + (1 - ratio) * I`` for each of ``ratios``.
 
-    def __init__(self, frame: Frame, dtype: torch.dtype, ratios: np.ndarray) -> None:
+    Each solution is multiplied by its member of ``factors``.
+    """
+
+    def __init__(
+        self, frame: Frame, dtype: torch.dtype, ratios: np.ndarray, factors: np.ndarray
+    ) -> None:
         rows, width = frame.shape
-        self._ratios = ratios
-        self._residuals = allocate((width, _KEPT_RESIDUALS, rows), dtype, frame.device)
-        self._x = allocate((width, rows, len(ratios)), dtype, frame.device).zero_()
+        self._ratios, self._factors = ratios, factors
+        self._kept = max(16, _KEPT_RESIDUALS_PER_SHIFT * len(ratios))
+        self._residuals = allocate((width, self._kept, rows), dtype, frame.device)
+        self._x = allocate((rows, width, len(ratios)), dtype, frame.device).transpose(0, 1)
         self._directions: Tensor | None = None
         self._scalars: list[Tensor] = []
         # Each shift's residual over A's, that quotient's last change, and CG's last beta / alpha.
@@ -67,31 +74,36 @@ class _Shifts:
         self._momentum = np.zeros((width, 1))
 
     def watch(self, r: Tensor, rr: Tensor, pq: Tensor) -> None:
-        if len(self._scalars) == _KEPT_RESIDUALS:
+        if len(self._scalars) == self._kept:
             self._combine(rr)
-        self._residuals[:, len(self._scalars)] = r.T
+        # With three axes, this avoids torch's single-threaded copy of a transposed matrix.
+        self._residuals.narrow(1, len(self._scalars), 1).copy_(r.T[:, None])
         self._scalars.append(torch.stack([rr, pq]))
 
     def finish(self) -> Tensor:
-        """Return the solutions, ``(width, rows, shifts)``."""
-        if self._scalars:
-            self._combine(None)
-        return self._x
+        """Return the solutions, ``(rows, width, shifts)``."""
+        if not self._scalars:
+            return self._x.transpose(0, 1).zero_()
+        self._combine(None)
+        return self._x.transpose(0, 1)
 
     def _combine(self, next_rr: Tensor | None) -> None:
         lengths, betas, zetas = self._recurrences(next_rr)
         reach = np.zeros_like(lengths)  # How far x moves along each direction, through all later.
         for k in reversed(range(len(lengths))):
             reach[k] = lengths[k] + (betas[k] * reach[k + 1] if k + 1 < len(lengths) else 0)
+        reach *= self._factors
         survival = betas[::-1].cumprod(0)[::-1]
 
         def on_device(weights: np.ndarray) -> Tensor:
             # Finished shifts' weights decay without end, and subnormal numbers are slow.
-            kept = np.where(np.abs(weights) > 1e-20, weights, 0.0)
+            kept = np.where(np.abs(weights) > 1e-25, weights, 0.0)
             return torch.from_numpy(kept).transpose(0, 1).to(self._x)
 
         residuals = self._residuals[:, : len(lengths)].transpose(1, 2)
-        self._x.baddbmm_(residuals, on_device(reach * zetas))
+        self._x.baddbmm_(
+            residuals, on_device(reach * zetas), beta=int(self._directions is not None)
+        )
         if self._directions is not None:
             self._x.addcmul_(self._directions, on_device(reach[:1]))
         if next_rr is not None:

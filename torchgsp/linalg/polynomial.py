@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgsp.engine import allocate
 from torchgsp.linalg.chebyshev import Bank, Recurrence
 from torchgsp.linalg.matrix import SymmetricMatrix, entries_to_slots
 
@@ -87,8 +88,8 @@ def _partials(
     results = {
         _VALUES: lambda: torch.zeros_like(matrix.values),
         _COEFFICIENTS: lambda: torch.zeros_like(coefficients),
-        _X: lambda: signal.new_empty(size, columns),
-        _G: lambda: signal.new_empty(size, columns, filters),
+        _X: lambda: allocate((size, columns), dtype, signal.device),
+        _G: lambda: allocate((size, columns, filters), dtype, signal.device),
     }
     out = {k: results[k]() for k in wanted}
 
@@ -103,14 +104,13 @@ def _partials(
             inputs = wide.load(g[:, part].flatten(1), dtype).view(*frame.shape, filters)
 
         if x is not None and wanted != (_X,):
-            outputs = wide.empty(dtype).view(*frame.shape, filters) if _G in out else None
             for degrees, terms in recurrence.rise(frame.load(x[:, part], dtype)):
-                if outputs is not None:
-                    bank.add_outputs(degrees, terms, outputs)
+                if _G in out:
+                    bank.add_outputs(degrees, terms)
                 if inputs is not None and _COEFFICIENTS in out:
                     out[_COEFFICIENTS][:, degrees] += bank.moments(terms, inputs)
-            if outputs is not None:
-                wide.unload(outputs.flatten(1), out[_G][:, part].flatten(1))
+            if _G in out:
+                wide.unload(bank.take_outputs(), out[_G][:, part].flatten(1))
 
         if inputs is not None and (_X in out or _VALUES in out):
             entries = signal.new_zeros(len(frame.layout.slots)) if _VALUES in out else None

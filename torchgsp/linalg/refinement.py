@@ -12,7 +12,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Coefficient, Frame, Operator
+from torchgsp.engine import Coefficient, Frame, Operator, allocate
 from torchgsp.linalg.cg import Iteration, Watcher
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.meter import Meter
@@ -55,7 +55,7 @@ def solve_columns(
     Returns:
         The solution and, if ``row_errors``, the sum of the residual's magnitudes in each row.
     """
-    solution = rhs.new_empty(rhs.shape)
+    solution = allocate(rhs.shape, rhs.dtype, rhs.device)
     errors = rhs.new_zeros((len(rhs) if row_errors else 0, 1), dtype=torch.float64)
     for columns, frame in system.matrix.frames(rhs.shape[1]):
         block = BlockSolve(system, stopping, columns, frame, rhs)
