@@ -1,9 +1,10 @@
 """Graph signal processing and semi-supervised learning for PyTorch."""
 
-from torchgsp import generators
+from torchgsp import generators, recovery
 from torchgsp.graph import Graph
 from torchgsp.learning import Prediction, classify, interpolate, ssl_filter, ssl_sweep
 from torchgsp.linalg import ConvergenceError
+from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
 from torchgsp.spectral import (
     FourierBasis,
     Wavelets,
@@ -23,6 +24,7 @@ __all__ = [
     "FourierBasis",
     "Graph",
     "Prediction",
+    "Recovery",
     "Wavelets",
     "classify",
     "dirichlet_energy",
@@ -31,9 +33,12 @@ __all__ = [
     "generators",
     "gradient",
     "interpolate",
+    "recovery",
     "responses",
     "spectral_filter",
     "ssl_filter",
     "ssl_sweep",
+    "wavelet_lasso",
+    "wavelet_mixed_norm",
     "wiener_denoise",
 ]

@@ -105,6 +105,30 @@ def require_shape(tensor: Tensor, name: str, shape: tuple[int, ...], meaning: st
         )
 
 
+def require_broadcast(tensor: Tensor, name: str, shape: tuple[int, ...], meaning: str) -> None:
+    """Raise unless ``tensor`` can be expanded to ``shape``."""
+    sizes = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.ndim > len(shape) or any(given not in (1, needed) for given, needed in sizes):
+        raise ValueError(
+            f"{name} must be one number or broadcast to {meaning}, {tuple(shape)}, "
+            f"but has shape {tuple(tensor.shape)}"
+        )
+
+
+def require_not_negative(tensor: Tensor, name: str) -> None:
+    """Raise unless every value is finite and at least zero."""
+    require_between(tensor, name, 0, rule="it must be finite and not negative")
+
+
+def as_per_column(value: ArrayLike, name: str, signal: Tensor) -> Tensor:
+    """Like :func:`as_parameter`, for one number, or one for each of a signal's columns."""
+    tensor = as_parameter(value, name, signal.device)
+    if tensor.numel() == 1:
+        return tensor.reshape(())
+    require_broadcast(tensor, name, signal.shape[1:], "the signal's columns")
+    return tensor.expand(signal.shape[1:]).flatten()
+
+
 def require_between(
     tensor: Tensor,
     name: str,

@@ -10,6 +10,7 @@ from torchgsp.engine.frame import Frame, allocate
 from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
+from torchgsp.engine.numerics import root, without_autocast
 from torchgsp.engine.structure import MAX_NODES, Structure
 from torchgsp.engine.torch_engine import TorchOperator
 
@@ -25,10 +26,12 @@ __all__ = [
     "Structure",
     "allocate",
     "gather",
+    "root",
     "scatter_max",
     "scatter_sum",
     "select",
     "sparse_csr",
+    "without_autocast",
 ]
 
 

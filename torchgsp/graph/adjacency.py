@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -98,6 +99,12 @@ class Adjacency:
             return self
         slots = torch.cat([self.weight, torch.zeros_like(self.loops)])
         return Adjacency(self.structure, slots, self.memo.get("without loops", Memo))
+
+    def to_lengths(self, lengths: Tensor) -> scipy.sparse.csr_array:
+        """Return one length for each edge of positive weight, one way, for SciPy's searches."""
+        joins, size = self.weight > 0, self.structure.num_nodes
+        low, high = self.structure.ends[:, joins].numpy(force=True)
+        return scipy.sparse.csr_array((lengths[joins].numpy(force=True), (low, high)), (size, size))
 
     def components(self) -> Tensor:
         """Label each node with its component; an edge of weight zero joins nothing."""

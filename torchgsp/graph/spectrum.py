@@ -74,7 +74,7 @@ def _checked(adjacency: Adjacency, kind: str, lmax: ArrayLike) -> Tensor:
     given = checks.as_parameter(lmax, "lmax", structure.device).to(structure.device)
     if given.ndim:
         checks.require_shape(given, "lmax", (structure.num_graphs,), "one bound for each graph")
-    checks.require_between(given, "lmax", 0, rule="it must be finite and not negative")
+    checks.require_not_negative(given, "lmax")
     given = given.expand(structure.num_graphs)
     generous, ceiling = given.detach() * (1 + _ROUNDING), _constant_ceiling(adjacency, kind)
     constant = adjacency.detached()

@@ -75,8 +75,8 @@ def _weakest_links(adjacency: Adjacency, is_known: Tensor) -> np.ndarray:
 
 def _heaviest_tree(adjacency: Adjacency) -> scipy.sparse.csr_array:
     """Return a spanning forest that holds every best path, with room for a root."""
-    weight = adjacency.weight.numpy(force=True)
-    low, high = adjacency.structure.ends.numpy(force=True)[:, weight > 0]
-    size = adjacency.structure.num_nodes + 1
-    costs = _COST_OF_UNIT_WEIGHT - np.log(weight[weight > 0])
-    return minimum_spanning_tree(scipy.sparse.csr_array((costs, (low, high)), (size, size)))
+    tree = minimum_spanning_tree(
+        adjacency.to_lengths(_COST_OF_UNIT_WEIGHT - adjacency.weight.log())
+    )
+    tree.resize((tree.shape[0] + 1, tree.shape[1] + 1))
+    return tree

@@ -6,10 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Structure, gather, scatter_sum
-from torchgsp.graph import Adjacency, Graph, as_columns, as_signal, require_graph, working_dtype
+from torchgsp.engine import gather, scatter_sum
+from torchgsp.graph import Adjacency, Graph, as_labelled, working_dtype
 from torchgsp.learning import contraction
 from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 
@@ -47,52 +46,22 @@ def interpolate(
         >>> interpolate(path, [0, 0, 1], [True, False, True])
         tensor([0.0000, 0.7500, 1.0000])
     """
-    adjacency = require_graph(graph)._adjacency().without_loops()
-    values = as_signal(graph, values, "values")
-    mask = _as_mask(mask, values)
-    known = torch.where(mask, values, 0.0)
-    checks.require_between(known, "values", rule="values under the mask must be finite")
-    stopping = replace(
-        Stopping.for_user(working_dtype(values.dtype), rtol, max_iter), max_norm=True
-    )
-    if values.numel() == 0:
-        return values.clone()
-
-    flat_mask, flat = as_columns(mask), as_columns(known).double()
-    mean = _known_mean(adjacency.structure, flat, flat_mask)
-    centred = torch.where(flat_mask, flat - mean, 0.0)
-    if contraction.may_be_needed(adjacency):
-        extended = _extend_contracted(adjacency, centred, flat_mask, stopping)
-    else:
-        extended = _extend(adjacency, centred, flat_mask, stopping)
-    return torch.where(mask, known, (mean + extended).to(values.dtype).view(values.shape))
+    labelled = as_labelled(graph, values, mask)
+    stopping = Stopping.for_user(working_dtype(labelled.values.dtype), rtol, max_iter)
+    if labelled.values.numel() == 0:
+        return labelled.values
+    extended = extend(graph._adjacency(), labelled.centred, labelled.mask, stopping)
+    return labelled.keep_known(labelled.restore(extended))
 
 
-def _as_mask(mask: ArrayLike, values: Tensor) -> Tensor:
-    """Return a mask that broadcasts against ``values``."""
-    tensor = checks.as_tensor(mask, "mask", values.device)
-    if tensor.dtype != torch.bool:
-        raise TypeError(f"mask must be boolean, not {tensor.dtype}")
-    if tensor.shape == values.shape[:1]:
-        return tensor.view(len(tensor), *[1] * (values.ndim - 1))
-    checks.require_shape(tensor, "mask", values.shape, f"that of values, or ({len(values)},)")
-    return tensor
-
-
-def _known_mean(structure: Structure, known: Tensor, mask: Tensor) -> Tensor:
-    """Return the mean known value in each column of each node's graph."""
-    batch = structure.batch
-    counts = structure.by_node(structure.sum_by_graph(mask.double()))
-    if (empty := (counts == 0).nonzero()).numel():
-        node, column = empty[0].tolist()
-        where = f" in column {column}" if mask.shape[1] > 1 else ""
-        where += "" if batch is None else f" in graph {int(batch[node])} of the batch"
-        raise ValueError(f"mask selects no value{where}, so there is nothing to interpolate")
-    return structure.by_node(structure.sum_by_graph(known)) / counts
+def extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping) -> Tensor:
+    """Return the harmonic values outside the mask, and zero wherever no known value reaches."""
+    adjacency, stopping = adjacency.without_loops(), replace(stopping, max_norm=True)
+    method = _extend_contracted if contraction.may_be_needed(adjacency) else _extend
+    return method(adjacency, known, mask, stopping)
 
 
 def _extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping) -> Tensor:
-    """Return the harmonic values outside the mask, and zero wherever no known value reaches."""
     components = adjacency.components()
     counts = scatter_sum(mask.to(torch.int32), components, int(components.max()) + 1)
     free = ~mask & (counts > 0)[components]

@@ -69,7 +69,8 @@ def ssl_filter(
         tensor([0.5833, 0.2357, 0.0833])
     """
     y = as_finite_signal(graph, y, "y")
-    alpha = _one_per_column(checks.as_parameter(alpha, "alpha", graph.device), y)
+    alpha = checks.as_per_column(alpha, "alpha", y)
+    require_alpha(alpha)
     form = _symmetric_form(graph, y, alpha, sigma, rtol, max_iter)
     if initial is not None:
         initial = as_finite_signal(graph, initial, "initial").detach()
@@ -150,17 +151,3 @@ def _symmetric_form(
         power = power.to(dtype)[:, None]
         rhs = rhs * power
     return _SymmetricForm(System(adjacency.normalized(), 1.0, alpha), rhs, stopping, power)
-
-
-def _one_per_column(alpha: Tensor, y: Tensor) -> Tensor:
-    require_alpha(alpha)
-    if alpha.numel() == 1:
-        return alpha.reshape(())
-    columns = y.shape[1:]
-    sizes = zip(reversed(alpha.shape), reversed(columns), strict=False)
-    if alpha.ndim > len(columns) or any(given not in (1, needed) for given, needed in sizes):
-        raise ValueError(
-            f"alpha must be one number or broadcast to the columns of y, {tuple(columns)}, "
-            f"but has shape {tuple(alpha.shape)}"
-        )
-    return alpha.expand(columns).reshape(-1)

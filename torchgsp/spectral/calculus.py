@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import gather, scatter_sum
+from torchgsp.engine import gather, root, scatter_sum
 from torchgsp.graph import Graph, as_columns, as_signal, require_graph, working_dtype
 
 
@@ -13,10 +13,8 @@ def _factors(graph: Graph, laplacian: str, dtype: torch.dtype) -> tuple[Tensor, 
     """Return the factors of the gradient for each listed edge, and for each node."""
     checks.require_choice(laplacian, "laplacian", ("combinatorial", "normalized"))
     adjacency, shares = graph._adjacency(), graph._edges.shares(graph.edge_weight)
-    # The root has no derivative at zero; take it as zero there.
-    roots = torch.where(shares > 0, torch.where(shares > 0, shares, 1.0).sqrt(), 0.0)
     scale = adjacency.scale.to(dtype)[:, None] if laplacian == "normalized" else 1.0
-    return roots.to(dtype)[:, None], scale
+    return root(shares).to(dtype)[:, None], scale
 
 
 def gradient(graph: Graph, x: ArrayLike, laplacian: str = "combinatorial") -> Tensor:

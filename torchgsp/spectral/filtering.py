@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
+from torchgsp.engine import without_autocast
 from torchgsp.graph import LAPLACIANS, Graph, as_columns, as_finite_signal, spectrum, working_dtype
 from torchgsp.linalg import analyse
 from torchgsp.spectral import approximation
@@ -122,12 +123,11 @@ def _gains(response: Response | Sequence[Response], eigenvalues: Tensor) -> Tens
     return gains
 
 
+@without_autocast  # In half precision a response is too rough for any tolerance.
 def _evaluate(function: object, eigenvalues: Tensor, name: str) -> Tensor:
     if not callable(function):
         raise TypeError(f"{name} must be a function of the eigenvalues, not {function!r}")
-    # In half precision a response is too rough for any tolerance.
-    with torch.autocast(eigenvalues.device.type, enabled=False):
-        returned = function(eigenvalues.clone())
+    returned = function(eigenvalues.clone())
     gains = checks.as_tensor(returned, f"the {name}'s result", eigenvalues.device)
     size = len(eigenvalues)
     if gains.shape[:1] != (size,) or gains.ndim > 2 or gains.numel() == 0:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
+from torchgsp.engine import root, without_autocast
 from torchgsp.graph import Graph, as_columns, require_graph, spectrum, working_dtype
 from torchgsp.linalg import SymmetricMatrix, lowest_eigenvectors
 
@@ -32,8 +33,7 @@ class FourierBasis:
     @property
     def frequencies(self) -> Tensor:
         """``ω = √λ``, as Girault et al. define them."""
-        positive = self.eigenvalues > 0
-        return torch.where(positive, torch.where(positive, self.eigenvalues, 1.0).sqrt(), 0.0)
+        return root(self.eigenvalues)
 
     def transform(self, x: ArrayLike) -> Tensor:
         """Return the ``(K, ...)`` coefficients of an ``(N, ...)`` signal."""
@@ -44,12 +44,12 @@ class FourierBasis:
         return _multiply(self.eigenvectors, coefficients, "coefficients")
 
 
+@without_autocast
 def _multiply(matrix: Tensor, signal: ArrayLike, name: str) -> Tensor:
     signal = checks.as_floats(signal, name, matrix.device, matrix.dtype)
     checks.require_shape(signal, name, (matrix.shape[1], *signal.shape[1:]), "to match the basis")
     dtype = working_dtype(signal.dtype)
-    with torch.autocast(matrix.device.type, enabled=False):
-        product = matrix.to(dtype) @ as_columns(signal).to(dtype)
+    product = matrix.to(dtype) @ as_columns(signal).to(dtype)
     return product.to(signal.dtype).view(len(matrix), *signal.shape[1:])
 
 

@@ -1,0 +1,32 @@
+"""Small guards against NaN gradients and lost precision."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def root(x: Tensor) -> Tensor:
+    """Return the square root of ``x ≥ 0``, taking its derivative at zero as zero."""
+    if not x.requires_grad:
+        return x.sqrt()
+    return torch.where(x > 0, torch.where(x > 0, x, 1.0).sqrt(), 0.0)
+
+
+def without_autocast(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep a function's dense products in the precision of their operands."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with contextlib.ExitStack() as stack:
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            return function(*args, **kwargs)
+
+    return wrapped
