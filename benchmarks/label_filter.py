@@ -9,7 +9,6 @@ import torch
 import torchgsp as tg
 from benchmarks import measure, tuned
 from benchmarks.measure import relative_error, seconds
-from benchmarks.workloads import workloads
 
 # Rivals iterate until they are as accurate as we are, within what float32 allows them.
 SMALLEST_ERROR = 1e-5
@@ -52,8 +51,8 @@ def rivals(graph, matrix, labels, y, alpha, exact, error):
     yield "scikit-learn, with set-up", label_spreading
 
 
-def run_case(workload, columns, alpha, options, report):
-    n, device = workload.num_nodes, options.device
+def run_case(workload, columns, options, report):
+    n, device, alpha = workload.num_nodes, options.device, options.alpha
     labels = torch.full((n,), -1, device=device)
     known = torch.randperm(n, device=device)[: max(n // 100, columns)]
     labels[known] = torch.arange(len(known), device=device) % columns
@@ -91,15 +90,8 @@ def run_case(workload, columns, alpha, options, report):
 
 def main():
     parser = measure.parser(__doc__, columns=[10])
-    parser.add_argument("--alpha", nargs="+", type=float, default=[99.0])
-    options, report = parser.parse_args(), measure.Report()
-    print(measure.describe(options.device))
-    for name, workload in workloads(options.graphs, options.nodes, options.device):
-        for columns in options.columns:
-            for alpha in options.alpha:
-                print(f"{name}, {workload.num_nodes:,} nodes, {columns} columns, alpha {alpha:g}")
-                run_case(workload, columns, alpha, options, report)
-    report.summary()
+    parser.add_argument("--alpha", type=float, default=99.0)
+    measure.run(parser.parse_args(), run_case)
 
 
 if __name__ == "__main__":

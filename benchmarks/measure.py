@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.workloads import SYNTHETIC
+from benchmarks.workloads import SYNTHETIC, workloads
 
 LARGEST_ERROR = 3e-4
 
@@ -28,9 +28,16 @@ def parser(description, columns):
     return arguments
 
 
-def describe(device):
-    name = torch.cuda.get_device_name() if device == "cuda" else platform.machine()
-    return f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+def run(options, run_case):
+    """Call ``run_case(workload, columns, options, report)`` on the whole grid."""
+    name = torch.cuda.get_device_name() if options.device == "cuda" else platform.machine()
+    print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    report = Report()
+    for name, workload in workloads(options.graphs, options.nodes, options.device):
+        for columns in options.columns:
+            print(f"{name}, {workload.num_nodes:,} nodes, {columns} columns")
+            run_case(workload, columns, options, report)
+    report.summary()
 
 
 def _once(function):

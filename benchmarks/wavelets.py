@@ -7,7 +7,6 @@ import torch
 import torchgsp as tg
 from benchmarks import measure, tuned
 from benchmarks.measure import peak_megabytes, relative_error, seconds
-from benchmarks.workloads import workloads
 
 ORDER = 50
 ALPHAS = torch.logspace(-1, 2, 32)
@@ -67,13 +66,7 @@ def run_case(workload, columns, options, report):
 
 
 def main():
-    options, report = measure.parser(__doc__, columns=[16]).parse_args(), measure.Report()
-    print(measure.describe(options.device))
-    for name, workload in workloads(options.graphs, options.nodes, options.device):
-        for columns in options.columns:
-            print(f"{name}, {workload.num_nodes:,} nodes, {columns} columns, order {ORDER}")
-            run_case(workload, columns, options, report)
-    report.summary()
+    measure.run(measure.parser(__doc__, columns=[16]).parse_args(), run_case)
 
 
 if __name__ == "__main__":

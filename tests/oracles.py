@@ -1,7 +1,9 @@
 """Slow, direct answers, which share no code with the library."""
 
+import warnings
 from collections import defaultdict
 
+import cvxpy
 import mpmath
 import torch
 
@@ -98,3 +100,15 @@ def exact_harmonic(graph, values, mask):
         rows[i][i] = sum(weights.values()) + pull
         rhs.append([pull * mean + sum(w * values[j].item() for j, w in weights.items() if mask[j])])
     return torch.tensor([float(row[0]) for row in _eliminate(rows, rhs)], dtype=torch.float64)
+
+
+def mixed_norm(x, p, tau, ids):
+    """Eq. (3) of Shuman et al. with q = 1, for a cvxpy matrix ``x``."""
+    scaled = cvxpy.multiply((tau if p == torch.inf else tau ** (1 / p)).numpy(), x)
+    return sum(cvxpy.norm(scaled[(ids == k).numpy()], p) for k in ids.unique())
+
+
+def solve_convex(objective, *constraints):
+    problem = cvxpy.Problem(cvxpy.Minimize(objective), list(constraints))
+    with warnings.catch_warnings(action="ignore"):  # The tolerances are at the edge of its reach.
+        return problem.solve("CLARABEL", tol_gap_abs=1e-13, tol_gap_rel=1e-13, tol_feas=1e-13)

@@ -2,7 +2,7 @@
 
 from torchgsp import generators, recovery
 from torchgsp.graph import Graph
-from torchgsp.learning import Prediction, classify, interpolate, ssl_filter, ssl_sweep
+from torchgsp.learning import Prediction, classify, interpolate, regress, ssl_filter, ssl_sweep
 from torchgsp.linalg import ConvergenceError
 from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
 from torchgsp.spectral import (
@@ -34,6 +34,7 @@ __all__ = [
     "gradient",
     "interpolate",
     "recovery",
+    "regress",
     "responses",
     "spectral_filter",
     "ssl_filter",

@@ -1,0 +1,196 @@
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+import torch
+from graphs import close, random_graph, variable
+from oracles import mixed_norm, solve_convex
+
+import torchgsp as tg
+from torchgsp import generators
+from torchgsp.recovery import dictionary
+from torchgsp.recovery.groups import label_cells, neighbourhoods
+
+SOLVERS = [tg.wavelet_lasso, tg.wavelet_mixed_norm]
+
+
+@pytest.fixture(params=["dense", "matrix-free"])
+def _either_operator(request, monkeypatch):
+    if request.param == "matrix-free":
+        monkeypatch.setattr(dictionary, "_LARGEST_DENSE_BYTES", 0)
+
+
+def example(device, n=30):
+    graph = generators.sensor(n, 4, generator=torch.Generator().manual_seed(0))
+    values = 3 * (graph.positions.sum(1) > 1) + graph.positions[:, 0].double()
+    mask = torch.arange(n) % 3 == 0
+    wavelets = tg.Wavelets(graph.to(device, torch.float64), 3, order=25)
+    return wavelets, torch.where(mask, values, torch.nan).to(device), mask.to(device)
+
+
+def convex_parts(wavelets, values, mask):
+    """Return the unknown, the misfit and the ridge terms, written from the formulas."""
+    atoms = wavelets.atoms(mask.nonzero()[:, 0]).transpose(0, 1).flatten(1).cpu().numpy()
+    labels, a = values[mask].cpu().numpy(), cp.Variable((len(mask), 4))
+    ridge = (0.03 * cp.sum_squares(a[:, 0]) + 0.3 * cp.sum_squares(a[:, 1:])) / (2 * labels.std())
+    return a, atoms @ cp.vec(a, order="C") - (labels - labels.mean()), ridge
+
+
+def assert_optimal(result, a, objective, least):
+    close(result.coefficients, a.value, 1e-5)
+    a.value = result.coefficients.cpu().numpy()
+    assert objective.value == pytest.approx(least, rel=1e-5)
+
+
+@pytest.mark.usefixtures("_either_operator")
+def test_lasso_matches_cvxpy(device):
+    wavelets, values, mask = problem = example(device)
+    (a, misfit, ridge), tau = convex_parts(*problem), np.array([0.1, 0.3, 0.05])
+    objective = cp.sum_squares(misfit) / 2 + 0.2 * (cp.sum(cp.abs(a[:, 1:]) @ tau) + ridge)
+    result = tg.wavelet_lasso(*problem, 0.2, tau)
+    assert result.coefficients[:, 1:].any()
+    assert_optimal(result, a, objective, solve_convex(objective))
+    close(result.signal, values[mask].mean() + wavelets.adjoint(result.coefficients), 1e-12)
+    close(tg.wavelet_lasso(*problem, 0.2, tau, steps=2500).signal, result.signal, 1e-3)
+
+
+@pytest.mark.usefixtures("_either_operator")
+@pytest.mark.parametrize("p", [2, 3, math.inf])
+@pytest.mark.parametrize("groups", ["nodes", "neighbours", "labels"])
+def test_mixed_norm_matches_cvxpy(device, p, groups):
+    wavelets, _, mask = problem = example(device)
+    (a, misfit, ridge), tau = convex_parts(*problem), torch.tensor([0.5, 1, 2]).double()
+    adjacency = wavelets.graph._adjacency()
+    ids = {
+        "nodes": torch.arange(30)[:, None],
+        "neighbours": neighbourhoods(adjacency).cpu()[:, None] * 3 + torch.arange(3),
+        "labels": label_cells(adjacency, mask).cpu()[:, None],
+    }[groups].expand(-1, 3)
+    objective = mixed_norm(a[:, 1:], p, tau.expand(30, -1), ids) + ridge
+    least = solve_convex(objective, cp.norm(misfit) <= 0.01)
+    assert_optimal(
+        tg.wavelet_mixed_norm(*problem, p, 1e-4, tau, groups=groups), a, objective, least
+    )
+
+
+def test_groups_follow_the_graph(device):
+    adjacency = generators.path(200).to(device)._adjacency()
+    centres, nodes = neighbourhoods(adjacency).cpu(), torch.arange(200)
+    assert (centres - nodes).abs().max() == 1
+    assert centres.unique().diff().min() > 1
+    cells = label_cells(adjacency, ((nodes == 10) | (nodes == 51)).to(device))
+    assert cells.tolist() == [10] * 31 + [51] * 169
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_more_iterations_change_nothing_and_float32_agrees(device, solver):
+    wavelets, values, mask = example(device, 200)
+    usual = solver(wavelets, values, mask)
+    assert usual.info.optimality <= 1e-8
+    close(solver(wavelets, values, mask, max_iter=10**6).signal, usual.signal, 0)
+    close(solver(wavelets, values, mask, tol=1e-13).signal, usual.signal, 1e-5)
+    close(solver(wavelets, values.float(), mask).signal, usual.signal, 1e-2)
+
+
+def test_the_printed_problems_fit_the_labels_and_drift(device):
+    wavelets, values, mask = problem = example(device, 90)
+    early, late = (tg.wavelet_lasso(*problem, printed=True, steps=k) for k in (30, 3000))
+    assert late.coefficients[:, 1:].abs().sum() < early.coefficients[:, 1:].abs().sum() / 2
+    assert late.signal.abs().max() > 1.5 * early.signal.abs().max()
+    for solver in SOLVERS:
+        result = solver(*problem, printed=True)
+        close(result.signal, wavelets.adjoint(result.coefficients), 1e-12)
+        close(result.signal[mask], values[mask], 0.3)
+
+
+@pytest.mark.usefixtures("_either_operator")
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("steps", [None, 5])
+def test_each_column_and_graph_gets_what_it_would_alone(device, solver, steps):
+    graphs = [random_graph(n, 3 * n).to(device) for n in (20, 12)]
+    values = (torch.randn(32, 2).double() * torch.tensor([1e-3, 50])).to(device)
+    mask = (torch.rand(32, 2) < 0.5).to(device)
+    together = solver(tg.Wavelets(tg.Graph.from_graphs(graphs), order=9), values, mask, steps=steps)
+    assert together.info.optimality.shape == (2, 2)
+    for graph, rows in zip(graphs, [slice(20), slice(20, 32)], strict=True):
+        for k, size in enumerate([1e-3, 50]):
+            alone = solver(tg.Wavelets(graph, order=9), values[rows, k], mask[rows, k], steps=steps)
+            close(together.signal[rows, k], alone.signal, 1e-6 * size)
+
+
+@pytest.mark.parametrize("p", [None, 2, 3, math.inf])
+@pytest.mark.parametrize("steps", [None, 4])
+def test_gradients(device, p, steps):
+    graph, mask = random_graph(8, 16, seed=1).to(device), (torch.rand(8, 2) < 0.6).to(device)
+    values = torch.randn(8, 2), [0.05, 0.2], [0.3, 0.6], [1.5, 0.3], graph.edge_weight
+
+    def function(values, level, tau, scales, weights):
+        problem = tg.Wavelets(graph.with_weights(weights), scales=scales, order=6), values, mask
+        options = {"tol": 1e-13, "steps": steps}
+        if p is None:
+            result = tg.wavelet_lasso(*problem, level, tau, **options)
+        else:
+            result = tg.wavelet_mixed_norm(*problem, p, level, tau, **options)
+        return result.signal, result.coefficients
+
+    assert torch.autograd.gradcheck(function, [variable(v, device) for v in values], fast_mode=True)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_what_is_saved_does_not_grow_with_the_iterations(solver):
+    wavelets, values, mask = example("cpu", 90)
+
+    def saved(tol):
+        tensors = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: tensors.append(t) or t, lambda t: t
+        ):
+            iterations = solver(wavelets, variable(values, "cpu"), mask, tol=tol).info.iterations
+        return len(tensors), iterations
+
+    (few, short), (many, long) = saved(1e-1), saved(1e-12)
+    assert long > 3 * short
+    assert few == many
+
+
+@pytest.mark.parametrize(
+    "solver", [*SOLVERS, lambda w, *data: tg.Recovery(tg.regress(w.graph, *data), None, None)]
+)
+def test_degenerate_labels(device, solver):
+    wavelets, values, mask = example(device)
+    one = torch.arange(30, device=device) == 3
+    for given, known in (values, one), (torch.full_like(values, 0.1), mask):
+        given = variable(given, device)
+        signal = solver(wavelets, given, known).signal
+        close(signal, given[3].expand(30), 1e-12)
+        close(torch.autograd.grad(signal.sum(), given)[0].sum(), 30, 1e-6)
+    with pytest.raises(ValueError, match="mask selects no value"):
+        solver(wavelets, values, mask & False)
+    with pytest.raises(ValueError, match=r"values\[1\] is nan"):
+        solver(wavelets, values, mask | True)
+    empty = tg.Wavelets(generators.path(0))
+    assert solver(empty, np.zeros(0), np.zeros(0, bool)).signal.shape == (0,)
+
+
+def test_a_loose_constraint_gives_the_mean(device):
+    _, values, mask = problem = example(device)
+    close(tg.wavelet_mixed_norm(*problem, eps=1e3).signal, values[mask].mean().expand(30), 1e-12)
+    close(tg.wavelet_mixed_norm(*problem, eps=0).signal[mask], values[mask], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda w, *d: tg.wavelet_lasso(w.graph, *d), TypeError, "expected torchgsp.Wavelets"),
+        (lambda *d: tg.wavelet_lasso(*d, lam=0), ValueError, "lam is 0"),
+        (lambda *d: tg.wavelet_lasso(*d, tau=[1, 2]), ValueError, "tau must have shape"),
+        (lambda *d: tg.wavelet_lasso(*d, max_iter=2), tg.ConvergenceError, "after 2 iterations"),
+        (lambda *d: tg.wavelet_mixed_norm(*d, p=1), ValueError, "p must be at least 2"),
+        (lambda *d: tg.wavelet_mixed_norm(*d, eps=-1), ValueError, "eps is -1"),
+        (lambda *d: tg.wavelet_mixed_norm(*d, groups="x"), ValueError, "groups must be one of"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(*example("cpu"))
