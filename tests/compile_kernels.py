@@ -16,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 def exercise(leaves, columns, dtype):
     from torchgsp.engine import Structure
     from torchgsp.engine.triton_engine import TritonOperator
+    from torchgsp.engine.walks import alias_table
 
     structure, _ = Structure.from_pairs(star_edges(leaves), leaves + 1)
     frame = TritonOperator.frame_for(structure, columns, True)
@@ -26,6 +27,8 @@ def exercise(leaves, columns, dtype):
     TritonOperator(frame, values, free=x).step(x, x, x, x, 0.1 * leaves)
     for z, w in (None, None), (None, x), (x, None), (x, x):
         operator.step(x, x, z, w)
+    slots = torch.arange(leaves)
+    TritonOperator.walk(alias_table(slots, slots, slots + 1.0, leaves), slots.int(), slots[None])
     TritonOperator.add_entry_products(frame, x[None], x[None], values)
 
 
@@ -42,14 +45,14 @@ def main():
 
     def compile_only(self, *args, **kwargs):
         kernel = run(self, *args, **kwargs | {"warmup": True})
-        compiled[kernel.hash] = (kwargs["WIDTH"], kernel)
+        compiled[kernel.hash] = (kwargs.get("WIDTH", 1), kernel)
 
     triton.JITFunction.run = compile_only
     shapes = [(1, torch.float32), (10, torch.float32), (2, torch.float64), (64, torch.float64)]
     for columns, dtype in shapes:
         exercise(999, columns, dtype)
     count = len(compiled)
-    assert count == 16 * len(shapes)
+    assert count == 16 * len(shapes) + 1
     for columns, dtype in shapes:
         exercise(100_000, columns, dtype)
     assert len(compiled) == count, "a new graph compiled a kernel again"

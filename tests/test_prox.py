@@ -22,7 +22,7 @@ def test_mixed_norm_matches_cvxpy(device, p, by_ids):
     x = cp.Variable((12, 4))
     objective = cp.sum_squares(x - v.numpy()) / 2 + 0.9 * mixed_norm(x, p, tau, ids)
     with warnings.catch_warnings(action="ignore"):
-        cp.Problem(cp.Minimize(objective)).solve("SCS", eps=1e-10)
+        cp.Problem(cp.Minimize(objective)).solve("SCS", eps=1e-10, max_iters=5000)
     ours = prox_mixed_norm(v.to(device), 0.9, p, tau, ids.to(device) if by_ids else None)
     close(ours, x.value, 1e-5)
     close(prox_mixed_norm(v.float().to(device), 0.9, p, tau, ids.to(device)), ours, 1e-5)

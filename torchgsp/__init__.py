@@ -5,6 +5,18 @@ from torchgsp.graph import Graph
 from torchgsp.learning import Prediction, classify, interpolate, regress, ssl_filter, ssl_sweep
 from torchgsp.linalg import ConvergenceError
 from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
+from torchgsp.series import (
+    SmoothedMapping,
+    graph_to_series,
+    most_distant_nodes,
+    node_amplitudes,
+    permutation_cost,
+    permutation_mapping,
+    random_walks,
+    roughness,
+    series_to_graph,
+    smooth_mapping,
+)
 from torchgsp.spectral import (
     FourierBasis,
     Wavelets,
@@ -25,6 +37,7 @@ __all__ = [
     "Graph",
     "Prediction",
     "Recovery",
+    "SmoothedMapping",
     "Wavelets",
     "classify",
     "dirichlet_energy",
@@ -32,10 +45,19 @@ __all__ = [
     "fourier_basis",
     "generators",
     "gradient",
+    "graph_to_series",
     "interpolate",
+    "most_distant_nodes",
+    "node_amplitudes",
+    "permutation_cost",
+    "permutation_mapping",
+    "random_walks",
     "recovery",
     "regress",
     "responses",
+    "roughness",
+    "series_to_graph",
+    "smooth_mapping",
     "spectral_filter",
     "ssl_filter",
     "ssl_sweep",

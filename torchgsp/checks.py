@@ -156,6 +156,12 @@ def require_between(
     raise ValueError(f"{name}{[int(k) for k in index] or ''} is {shown}, but {rule}")
 
 
+def require_nodes(indices: Tensor, name: str, num_nodes: int) -> None:
+    """Raise unless these are nodes of a graph of that size."""
+    rule = f"node indices must be at least 0 and below num_nodes = {num_nodes}"
+    require_between(indices, name, 0, num_nodes - 1, rule)
+
+
 def require_weights(weights: Tensor, name: str, positions: Tensor | None = None) -> None:
     """Raise unless these can be the weights of edges."""
     rule = "weights must be finite and not negative"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchgsp.engine.frame import Frame
 from torchgsp.engine.structure import Structure
+from torchgsp.engine.walks import AliasTable
 
 Coefficient = float | Tensor
 """A number, or a float64 tensor with one value for each column of a block."""
@@ -109,3 +110,8 @@ class Operator(ABC):
 
         ``u`` and ``v`` are stacks of blocks, ``(K, rows, width)``.
         """
+
+    @staticmethod
+    @abstractmethod
+    def walk(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
+        """Return the int32 nodes that ``(steps, walks)`` random ``bits`` lead to from ``nodes``."""

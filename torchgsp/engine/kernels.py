@@ -187,3 +187,24 @@ def add_entry_products(
         level += 1
     before = tl.load(total + entry, mask=is_entry, other=0.0)
     tl.store(total + entry, before + tl.sum(products, 1), mask=is_entry)
+
+
+@triton.jit(do_not_specialize=["count", "steps"])
+def walk(
+    starts: tl.tensor, counts: tl.tensor, thresholds: tl.tensor, targets: tl.tensor,
+    nodes: tl.tensor, bits: tl.tensor, visited: tl.tensor, count: int, steps: int,
+    COIN_BITS: tl.constexpr, ROWS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Take ``steps`` steps of ``count`` walks, as ``walks`` describes them."""
+    position = _program_rows(ROWS)
+    is_walk = position < count
+    node = tl.load(nodes + position, mask=is_walk, other=0)
+    done = 0
+    while done < steps:
+        drawn = tl.load(bits + position, mask=is_walk, other=0)
+        slot = tl.load(starts + node) + ((drawn >> COIN_BITS) * tl.load(counts + node) >> 32)
+        is_alias = (drawn & ((1 << COIN_BITS) - 1)) >= tl.load(thresholds + slot)
+        node = tl.load(targets + 2 * slot + is_alias.to(tl.int64))
+        tl.store(visited + position, node, mask=is_walk)
+        position += count
+        done += 1

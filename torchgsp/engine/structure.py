@@ -30,7 +30,7 @@ class Structure:
         self.device = ends.device
         self.num_graphs = 1 if batch is None or num_nodes == 0 else int(batch.max()) + 1
         self.batch = batch if self.num_graphs > 1 else None
-        self._memo = Memo()
+        self.memo = Memo()
 
     @classmethod
     def from_pairs(
@@ -66,7 +66,7 @@ class Structure:
     @property
     def neighbour_counts(self) -> Tensor:
         """The number of edges at each node."""
-        return self._memo.get(
+        return self.memo.get(
             "counts", lambda: self.ends.flatten().bincount(minlength=self.num_nodes)
         )
 
@@ -79,7 +79,7 @@ class Structure:
             order = ordering.local_order(self.ends, self.neighbour_counts)
             return order, order is None
 
-        return self._memo.get(("locality", min_nodes), search)
+        return self.memo.get(("locality", min_nodes), search)
 
     def layout(self, reorder_from: int, sort_window: int, diagonal: bool) -> Layout:
         """Return CSR rows, reordered from that many nodes up, and sorted by length in windows.
@@ -93,15 +93,12 @@ class Structure:
                 order = ordering.sort_by_length(order, self.neighbour_counts, sort_window)
             return Layout(self.ends, self.num_nodes, order, scattered, diagonal)
 
-        return self._memo.get(("layout", reorder_from, sort_window, diagonal), build)
+        return self.memo.get(("layout", reorder_from, sort_window, diagonal), build)
 
     def components(self) -> Tensor:
         """Label each node with its connected component."""
 
-        def label() -> Tensor:
-            # The pattern is symmetric, so "strong" is right, and spares SciPy a transpose.
-            pattern = Layout(self.ends, self.num_nodes).to_scipy()
-            _, labels = connected_components(pattern, connection="strong")
-            return torch.from_numpy(labels).to(self.device, torch.int64)
-
-        return self._memo.get("components", label)
+        # The pattern is symmetric, so "strong" is right, and spares SciPy a transpose.
+        pattern = Layout(self.ends, self.num_nodes).to_scipy()
+        labels = torch.from_numpy(connected_components(pattern, connection="strong")[1])
+        return labels.to(self.device, torch.int64)

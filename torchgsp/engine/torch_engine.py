@@ -13,6 +13,7 @@ from torchgsp.engine.base import Coefficient, Operator
 from torchgsp.engine.frame import Frame, allocate
 from torchgsp.engine.layout import ROW_MULTIPLE, Layout, sparse_csr
 from torchgsp.engine.structure import Structure
+from torchgsp.engine.walks import walk_together
 
 _STRIPE_BYTES_PER_THREAD = 4 << 20
 # Below this, reordering gained under 1.2x and cost as much as 50 products.
@@ -46,6 +47,7 @@ class TorchOperator(Operator):
 
     iterations_between_checks = 1
     launch_cost = 2.5e5
+    walk = staticmethod(walk_together)
 
     @classmethod
     def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:

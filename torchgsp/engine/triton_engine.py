@@ -12,6 +12,7 @@ from torchgsp.engine.base import Coefficient, Operator
 from torchgsp.engine.frame import Frame
 from torchgsp.engine.layout import Layout
 from torchgsp.engine.structure import Structure
+from torchgsp.engine.walks import COIN_BITS, AliasTable
 
 # A program waits for its longest row, so rows above SHORT_ROW are cut into segments that run in
 # parallel: a hub with 100,000 neighbours becomes 200 of them.
@@ -22,6 +23,8 @@ _REORDER_FROM = 200_000
 # several in flight when streaming.
 _GATHER_TILE = 512
 _STREAM_TILE = 2048
+# One walk for each thread of 4 warps: a step is a chain of loads, and only more warps hide it.
+_WALKS = 128
 
 
 class _LongRows(NamedTuple):
@@ -44,6 +47,16 @@ def _split_long_rows(layout: Layout) -> _LongRows:
     return _LongRows(rows, segment_ptr, starts.to(row_ptr.dtype), lengths.int())
 
 
+def _launch(
+    kernel: Any, programs: int, device: torch.device, *arguments: Any, **named: int
+) -> None:
+    if programs:
+        # Triton launches on the current device, whichever one the tensors are on; and from 3.9 it
+        # warns unless fused multiply-adds are asked for by name.
+        with torch.cuda.device(device.index if device.type == "cuda" else -1):
+            kernel[(programs,)](*arguments, **named, enable_fp_fusion=True)
+
+
 class _Tiling:
     """A launch over ``count`` items, each ``edges`` rows of a block in size."""
 
@@ -51,17 +64,13 @@ class _Tiling:
         lanes = triton.next_power_of_2(frame.width)
         rows = max(1, elements // (lanes * (edges or 1)))
         self.programs = triton.cdiv(count, rows)
-        self._device = frame.device.index if frame.device.type == "cuda" else -1
+        self._device = frame.device
         self._shape = {"count": count, "WIDTH": frame.width, "LANES": lanes, "ROWS": rows}
         if edges is not None:
             self._shape["EDGES"] = edges
 
     def launch(self, kernel: Any, *arguments: Tensor | None, **more: int) -> None:
-        if self.programs:
-            # Triton launches on the current device, whichever one the tensors are on.
-            with torch.cuda.device(self._device):
-                # Triton 3.9 warns unless fused multiply-adds are asked for by name.
-                kernel[(self.programs,)](*arguments, **self._shape, **more, enable_fp_fusion=True)
+        _launch(kernel, self.programs, self._device, *arguments, **self._shape, **more)
 
 
 class TritonOperator(Operator):
@@ -145,3 +154,12 @@ class TritonOperator(Operator):
             kernels.add_entry_products, rows, layout.columns, u, v, total,
             depth=len(u), num_rows=layout.num_rows,
         )  # fmt: skip
+
+    @staticmethod
+    def walk(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
+        (steps, count), visited = bits.shape, torch.empty_like(bits, dtype=torch.int32)
+        _launch(
+            kernels.walk, triton.cdiv(count, _WALKS), bits.device, *table, nodes, bits, visited,
+            count=count, steps=steps, COIN_BITS=COIN_BITS, ROWS=_WALKS,
+        )  # fmt: skip
+        return visited

@@ -106,13 +106,17 @@ class Adjacency:
         low, high = self.structure.ends[:, joins].numpy(force=True)
         return scipy.sparse.csr_array((lengths[joins].numpy(force=True), (low, high)), (size, size))
 
+    @property
+    def topology(self) -> Memo:
+        """A memo for what depends only on which edges have weight; new weights usually share it."""
+        is_whole = self.memo.get("all edges have weight", lambda: bool(self.weight.all()))
+        return self.structure.memo if is_whole else self.memo
+
     def components(self) -> Tensor:
         """Label each node with its component; an edge of weight zero joins nothing."""
 
         def label() -> Tensor:
-            structure, joins = self.structure, self.weight > 0
-            if not joins.all():
-                structure = Structure(structure.ends[:, joins], structure.num_nodes)
-            return structure.components()
+            structure = self.structure
+            return Structure(structure.ends[:, self.weight > 0], structure.num_nodes).components()
 
-        return self.memo.get("components", label)
+        return self.topology.get("components", label)

@@ -57,8 +57,7 @@ class EdgeList:
                 f"a graph may have {MAX_NODES:,} nodes at most, not {size:,}; "
                 "number the nodes from 0 without gaps"
             )
-        rule = f"node indices must be at least 0 and below num_nodes = {size}"
-        checks.require_between(self.edge_index, "edge_index", 0, size - 1, rule)
+        checks.require_nodes(self.edge_index, "edge_index", size)
         if batch is None:
             return
         checks.require_shape(batch, "batch", (size,), "one graph index for each node")
@@ -74,6 +73,11 @@ class EdgeList:
     def shares(self, weights: Tensor) -> Tensor:
         """Return what each listed edge adds to its entry of the symmetric W."""
         return weights.double() / self._directions[self._slots]
+
+    def shortest(self, lengths: Tensor) -> Tensor:
+        """Return the least length listed for each edge of the structure."""
+        least = lengths.new_full((self._num_slots,), torch.inf)
+        return self.structure.split(least.scatter_reduce_(0, self._slots, lengths, "amin"))[0]
 
     def merge(self, weights: Tensor) -> Tensor:
         """Return the float64 slots of the symmetric W: repeats add up, directions average."""

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Graph, require_graph, working_dtype
-from torchgsp.learning.label_filter import require_alpha
+from torchgsp.graph import Graph, require_graph
+from torchgsp.learning.label_filter import require_alpha, result_dtype
 from torchgsp.learning.shares import label_shares
 
 
@@ -54,9 +54,7 @@ def classify(
     labels = checks.as_integers(labels, "labels", graph.device)
     checks.require_shape(labels, "labels", (graph.num_nodes,), "one label for each node")
     checks.require_between(labels, "labels", -1, rule="classes start at 0, and -1 is unlabelled")
-    dtype = working_dtype(graph.dtype)
-    if any(isinstance(p, Tensor) and p.dtype == torch.float64 for p in (alpha, sigma)):
-        dtype = torch.float64
+    dtype = result_dtype(graph, alpha, sigma)
     alpha = checks.as_number(alpha, "alpha", graph.device)
     require_alpha(alpha)
     sigma = checks.as_number(sigma, "sigma", graph.device)
@@ -66,5 +64,7 @@ def classify(
     if len(classes) == 0:
         nothing = labels.new_zeros((len(labels), 0), dtype=dtype)
         return Prediction(labels.clone(), nothing, classes)
-    shares, reached = label_shares(adjacency, labelled, columns, len(classes), alpha, sigma, dtype)
+    shares, reached = label_shares(
+        adjacency, adjacency.normalized(), labelled, columns, alpha, sigma, dtype
+    )
     return Prediction(torch.where(reached, classes[shares.max(1).indices], -1), shares, classes)

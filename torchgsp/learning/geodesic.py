@@ -16,7 +16,7 @@ from torchgsp.graph import Adjacency
 _EXPONENT = 0.8
 # One search runs from each label, on the host.
 _MOST_LABELS = 512
-_MOST_LABELS_TIMES_NODES = 5_000_000
+_MOST_LABELS_TIMES_EDGES = 25_000_000
 # Over the kernel's smallest entry. Points in a plane gave 0.3 or more; distances that fit in no
 # Euclidean space give less, and wild predictions.
 _LEAST_EIGENVALUE = 0.25
@@ -42,7 +42,7 @@ def krige(adjacency: Adjacency, known: Tensor, mask: Tensor) -> tuple[Tensor, Te
         ends = position[structure.ends[:, usable[edges]]]
         for column, is_known in enumerate(mask[nodes].T):
             sources = is_known.nonzero()[:, 0]
-            if len(sources) > min(_MOST_LABELS, _MOST_LABELS_TIMES_NODES / len(nodes)):
+            if len(sources) > min(_MOST_LABELS, _MOST_LABELS_TIMES_EDGES / max(len(edges), 5 * len(nodes))):
                 continue
             columns = slice(column, column + 1) if mask.shape[1] > 1 else slice(None)
             distances = _distances(ends, lengths, sources, len(nodes))

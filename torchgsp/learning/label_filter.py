@@ -22,6 +22,12 @@ def require_alpha(alpha: Tensor, name: str = "alpha") -> None:
     checks.require_between(alpha, name, 0, MAX_ALPHA, f"it must lie in [0, {MAX_ALPHA:g}]")
 
 
+def result_dtype(graph: Graph, *parameters: object) -> torch.dtype:
+    """Without a signal to follow, results are float64 if the graph or a tensor parameter is."""
+    is_double = any(isinstance(p, Tensor) and p.dtype == torch.float64 for p in parameters)
+    return torch.float64 if is_double else working_dtype(graph.dtype)
+
+
 def degree_power(adjacency: Adjacency, sigma: Tensor) -> tuple[Tensor, bool]:
     """Return ``D^(σ - ½)``, which makes Eq. (3) symmetric, and whether it suits float32."""
     exponent = (sigma - 0.5) * adjacency.mass.log()

@@ -74,7 +74,7 @@ def regress(
 
 
 def _folds(structure: Structure, known: Tensor, mask: Tensor) -> Tensor:
-    """Deal each graph's labels into folds from 1 up, in the order of their values; 0 is for none."""
+    """Deal each graph's labels into folds from 1 up, in the order of their values; 0 is none."""
     order = torch.where(mask, known.detach(), torch.inf).argsort(dim=0, stable=True)
     counts = structure.sum_by_graph(mask.long())
     rank = order.argsort(dim=0)

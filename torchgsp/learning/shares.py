@@ -46,18 +46,19 @@ class _Rows(NamedTuple):
 
 def label_shares(
     adjacency: Adjacency,
+    matrix: SymmetricMatrix,
     labelled: Tensor,
     columns: Tensor,
-    num_classes: int,
     alpha: Tensor,
     sigma: Tensor,
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
     """Return the ``(N, K)`` shares, uniform where no label reaches, and which nodes one reaches.
 
-    Node ``labelled[k]`` is in class ``columns[k]``.
+    Node ``labelled[k]`` is in class ``columns[k]``. ``matrix`` is the normalised adjacency, or
+    that with some components weakened.
     """
-    matrix, scale = adjacency.normalized(), adjacency.scale
+    scale, num_classes = adjacency.scale, int(columns.max()) + 1
     power, _ = degree_power(adjacency, sigma)
     later = _DOUBLE if dtype == torch.float64 else _LATER_SINGLE
     fits_single = dtype == torch.float32 and float(alpha.detach()) <= _SINGLE_PRECISION_ALPHA

@@ -36,12 +36,14 @@ class SymmetricMatrix:
 
     def affine(self, factors: Tensor, shift: float = 0.0) -> "SymmetricMatrix":
         """Return ``factor * A + shift * I``, with one factor for each graph."""
+        return self.scaled(self.structure.by_node(factors), shift)
+
+    def scaled(self, factors: Tensor, shift: float = 0.0) -> "SymmetricMatrix":
+        """Like :meth:`affine`, with a factor for each node that is equal across every edge."""
         structure = self.structure
         between, own = structure.split(self.values)
-        per_node = per_edge = structure.by_node(factors)
-        if structure.batch is not None:
-            per_edge = engine.gather(per_node, structure.ends[0])
-        return SymmetricMatrix(structure, torch.cat([between * per_edge, own * per_node + shift]))
+        per_edge = factors if len(factors) == 1 else engine.gather(factors, structure.ends[0])
+        return SymmetricMatrix(structure, torch.cat([between * per_edge, own * factors + shift]))
 
     def operator(
         self,

@@ -178,7 +178,7 @@ def _shrink(v: Tensor, c: Tensor, p: float, groups: Groups) -> Tensor:
             rho = torch.where(is_done, rho, torch.where(inside, proposal, (low + high) / 2))
 
     # From the solution, each joint Newton step gets one more derivative right.
-    for _ in range(2 if targets.requires_grad else 0):
+    for _ in range(2 if targets.requires_grad else 1):
         change, fall, power = newton(y, rho)
         rise = (groups.sum(power * (y + p * change)) - 1) / (p * groups.sum(power * fall))
         y, rho = y + change - fall * groups.spread(rise, v), rho + rise

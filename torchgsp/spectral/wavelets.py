@@ -168,8 +168,7 @@ class Wavelets:
         """Return the atoms centred on ``nodes``: ``(N, *nodes.shape, J + 1)``."""
         graph = self.graph
         nodes = checks.as_integers(nodes, "nodes", graph.device)
-        rule = f"node indices must be at least 0 and below num_nodes = {graph.num_nodes}"
-        checks.require_between(nodes, "nodes", 0, graph.num_nodes - 1, rule)
+        checks.require_nodes(nodes, "nodes", graph.num_nodes)
         every = torch.arange(graph.num_nodes, device=graph.device)
         return self.analysis(every.view(-1, *[1] * nodes.ndim) == nodes)
 
