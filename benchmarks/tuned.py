@@ -45,11 +45,11 @@ def ssl_filter(matrix, y, alpha, rtol=1e-5):
     while (rr > goal).any():
         for _ in range(1 if y.is_cpu else 4):
             multiply_add(p, matrix, p, beta=1 + alpha, alpha=-alpha, out=q)
-            length = rr / dot(p, q)
+            length = rr / dot(p, q).add_(1e-30)
             x.addcmul_(p, length)
             r.addcmul_(q, length, value=-1)
             rr, previous = dot(r, r), rr
-            torch.addcmul(r, p, rr / previous, out=p)
+            torch.addcmul(r, p, rr / previous.add_(1e-30), out=p)
     return x
 
 
