@@ -33,7 +33,7 @@ def test_the_order_follows_from_the_tolerance(response, tol):
     assert torch.linalg.matrix_norm(applied - dense_response(graph, response), 2) <= 1.01 * tol
 
 
-@pytest.mark.parametrize("order", [0, 1, 2, 5, 6, 7, 8, 9, 16, 17])
+@pytest.mark.parametrize("order", [0, 1, 2, 7, 13, 14, 15, 16, 17, 32, 33])
 def test_a_polynomial_is_exact_at_its_order_with_its_gradients(device, order):
     graph, x = random_graph(15, 40).to(device), variable(torch.randn(15, 2), device)
     inputs = x, graph.edge_weight.requires_grad_()
