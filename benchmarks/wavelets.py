@@ -31,9 +31,11 @@ def run_case(workload, columns, options, report):
     theirs = None if options.no_rivals or options.device != "cpu" else pygsp_bank(graph, lmax)
     x = torch.randn(workload.num_nodes, columns, device=options.device)
 
-    for name, given in ("analysis", x), ("adjoint", wavelets.analysis(x)):
+    cotangent, times = wavelets.analysis(x), {}
+    for name, given in ("analysis", x), ("adjoint", cotangent):
         exact, ours = getattr(common, name)(given.double()), partial(getattr(wavelets, name), given)
         own_time, error = seconds(ours), relative_error(getattr(common, name)(given), exact)
+        times[name] = own_time
         report.line(name, own_time, own_time, peak_megabytes(ours, options.device), error)
         others = {
             "tuned PyTorch": tuned.quicker_way(partial(getattr(tuned, name), matrix, bank), given)
@@ -46,7 +48,7 @@ def run_case(workload, columns, options, report):
             in_double = seconds(partial(getattr(wavelets, name), given.double()))
             report.line(f"{name}: PyGSP, over ours in float64", elapsed, in_double)
 
-    forward, cotangent = seconds(partial(wavelets.analysis, x)), wavelets.analysis(x)
+    forward = times["analysis"]
 
     def train(wavelets):
         wavelets.analysis(x.clone().requires_grad_()).backward(cotangent)

@@ -1,4 +1,5 @@
 import copy
+import gc
 import io
 import pickle
 
@@ -160,6 +161,32 @@ def test_no_cache_outlives_the_weights(device, needs_grad):
     for _ in range(2):
         with pytest.raises(ValueError, match=r"edge_weight\[7\] is -2"):
             tg.ssl_filter(graph, y, 4.0)
+
+
+def test_a_training_step_leaves_no_tensors_for_the_garbage_collector():
+    graph, y, mask = tg.generators.sensor(40), torch.randn(40), torch.arange(40) < 9
+
+    def step():
+        each = graph.with_weights(graph.edge_weight.clone().requires_grad_())
+        results = (
+            tg.ssl_sweep(each, y, [1.0, 2.0]),
+            tg.classify(each, mask.long() - 1).probabilities,
+            tg.regress(each, y, mask),
+            tg.spectral_filter(each, y, torch.cos),
+            tg.wavelet_lasso(tg.Wavelets(each, order=5), y, mask).signal,
+        )
+        sum(result.sum() for result in results).backward()
+
+    step()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        step()
+        gc.collect()
+        assert not [item for item in gc.garbage if type(item) is torch.Tensor]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_a_graph_first_used_for_inference_can_be_trained(device):

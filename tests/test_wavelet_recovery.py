@@ -165,6 +165,7 @@ def test_degenerate_labels(device, solver):
         signal = solver(wavelets, given, known).signal
         close(signal, given[3].expand(30), 1e-12)
         close(torch.autograd.grad(signal.sum(), given)[0].sum(), 30, 1e-6)
+    close(solver(wavelets, 1e-30 * values.float(), mask).signal, torch.zeros(30), 1e-29)
     with pytest.raises(ValueError, match="mask selects no value"):
         solver(wavelets, values, mask & False)
     with pytest.raises(ValueError, match=r"values\[1\] is nan"):

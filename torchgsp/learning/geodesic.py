@@ -42,7 +42,9 @@ def krige(adjacency: Adjacency, known: Tensor, mask: Tensor) -> tuple[Tensor, Te
         ends = position[structure.ends[:, usable[edges]]]
         for column, is_known in enumerate(mask[nodes].T):
             sources = is_known.nonzero()[:, 0]
-            if len(sources) > min(_MOST_LABELS, _MOST_LABELS_TIMES_EDGES / max(len(edges), 5 * len(nodes))):
+            if len(sources) > min(
+                _MOST_LABELS, _MOST_LABELS_TIMES_EDGES / max(len(edges), 5 * len(nodes))
+            ):
                 continue
             columns = slice(column, column + 1) if mask.shape[1] > 1 else slice(None)
             distances = _distances(ends, lengths, sources, len(nodes))

@@ -1,7 +1,7 @@
 """The largest eigenvalue of each graph's part of a matrix, with no gradient code."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -26,9 +26,12 @@ class Lanczos:
     """
 
     def __init__(self, matrix: SymmetricMatrix, bounds: Tensor, enough: float) -> None:
-        self._matrix = matrix.with_equal_values(matrix.values.detach())
+        self._structure = matrix.structure
         self._inverse_bounds = torch.where(bounds > 0, 1 / bounds, 0.0)[:, None]
         _, self._frame = next(matrix.frames(1))
+        # The matrix keeps this object, so holding the matrix would delay freeing them both.
+        entries = matrix.operator(self._frame, torch.float64).values
+        self._operator = partial(matrix.engine, self._frame, entries)
         self._meter = Meter(matrix.structure, self._frame)
 
         values = torch.zeros(len(bounds), dtype=torch.float64, device="cpu")
@@ -53,7 +56,7 @@ class Lanczos:
     def _recurrence(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield each Lanczos vector with its two entries of the tridiagonal matrix."""
         frame, meter = self._frame, self._meter
-        operator = self._matrix.operator(frame, torch.float64)
+        operator = self._operator()
         generator = torch.Generator(frame.device).manual_seed(0)
         current = frame.empty(torch.float64).normal_(generator=generator)
         current[frame.layout.num_nodes :] = 0
@@ -74,7 +77,7 @@ class Lanczos:
     @cached_property
     def vector(self) -> Tensor:
         """``(N, 1)``, each graph's unit Ritz vector. The recurrence runs again to build it."""
-        structure, frame = self._matrix.structure, self._frame
+        structure, frame = self._structure, self._frame
         total = frame.empty(torch.float64).zero_()
         for weights, (current, _, _) in zip(self._combinations, self._recurrence(), strict=False):
             total.addcmul_(current, self._meter.by_row(weights))

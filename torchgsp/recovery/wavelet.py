@@ -172,9 +172,8 @@ def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> 
         centres = adjacency.memo.get("neighbourhoods", lambda: neighbourhoods(adjacency))
         ids = centres[:, None, None] * scales + torch.arange(scales, device=device)
     else:
-        ids = torch.stack([label_cells(adjacency, known) for known in labelled.mask.T], 1)[
-            ..., None
-        ]
+        cells = [label_cells(adjacency, known) for known in labelled.mask.T]
+        ids = torch.stack(cells, 1)[..., None]
     # No group may reach into another problem.
     structure = adjacency.structure
     if structure.batch is not None:
@@ -228,9 +227,10 @@ def _recover(
     # Everything is solved for labels of unit size, and scaled back.
     problems = Problems(graph._edges.structure)
     size = problems.norm(labelled.centred) / labelled.counts.clamp(min=1).sqrt()
-    size = torch.where(size > 0, size, 1.0)
-    b = (labelled.centred / problems.spread(size, labelled.centred)).to(dtype)
-    level = (level / (size**2 if is_constrained else size)).to(dtype)
+    unit = torch.where(size > 0, size, 1.0)
+    b = (labelled.centred / problems.spread(unit, labelled.centred)).to(dtype)
+    # Beyond this the coefficients are zero anyway, and float32 would overflow.
+    level = (level / unit / (unit if is_constrained else 1)).clamp(max=1e15).to(dtype)
     penalty = _Penalty(shrink, factors.to(dtype), 0.0 if options.printed else 1.0)
 
     matrix, bank = wavelets._polynomials()
@@ -243,14 +243,11 @@ def _recover(
         fast = dictionary.constant(matrix, bank, mask, b)
         fixed = replace(penalty, factors=penalty.factors.detach())
         constant = _equation(fast, b.detach(), fixed, level.detach(), mask, is_constrained)
-        live = None
-        if torch.is_grad_enabled() and any(
-            t.requires_grad for t in (b, level, factors, matrix.values, bank)
-        ):
+        live, inputs = None, (b, level, factors, matrix.values, bank)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             live = _equation(operator, b, penalty, level, mask, is_constrained)
-        a, info = solve_dual(
-            constant, live, tol, checks.require_count(options.max_iter, "max_iter", 1)
-        )
+        max_iter = checks.require_count(options.max_iter, "max_iter", 1)
+        a, info = solve_dual(constant, live, tol, max_iter)
     a = (a * problems.spread(size, a).to(dtype)).contiguous()
     info = Info(info.iterations, info.optimality.view(per_problem))
     return Recovery(

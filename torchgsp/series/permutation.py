@@ -97,7 +97,9 @@ class _Search:
             rightwards = self._net(self._weight * (second - first).sign() * ~is_pair, -1)
             order = positions.argsort()
             left, right = order[sweep % 2 : size - 1 : 2], order[sweep % 2 + 1 :: 2]
-            temperature = max(0.0, 0.5 - 0.6 * sweep / _SWAP_SWEEPS) * (degree[left] + degree[right]) / 2
+            temperature = (
+                max(0.0, 0.5 - 0.6 * sweep / _SWAP_SWEEPS) * (degree[left] + degree[right]) / 2
+            )
             slack = temperature * torch.empty_like(temperature).exponential_(generator=generator)
             swaps = rightwards[left] + slack > rightwards[right]
             swaps &= self._components[left] == self._components[right]
