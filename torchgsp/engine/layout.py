@@ -57,7 +57,6 @@ class Layout:
         self.row_multiple = ROW_MULTIPLE * (16 if num_nodes > 256 * ROW_MULTIPLE else 1)
         self.num_rows = -(-max(num_nodes, 1) // self.row_multiple) * self.row_multiple
         self.scattered = scattered
-        self.has_diagonal = diagonal
         self.memo = Memo()
         fits = 2 * num_edges + self.num_rows < 2**31
         index_dtype = torch.int32 if fits else torch.int64
