@@ -8,7 +8,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import MAX_NODES
-from torchgsp.graph import Graph
+from torchgsp.graph import Graph, require_size
 
 __all__ = [
     "barabasi_albert",
@@ -22,12 +22,6 @@ __all__ = [
 ]
 
 
-def _require_nodes(count: int, name: str = "num_nodes") -> int:
-    if checks.require_count(count, name, 0) > MAX_NODES:
-        raise ValueError(f"a graph may have {MAX_NODES:,} nodes at most, not {count:,}")
-    return int(count)
-
-
 def _device(generator: torch.Generator | None) -> torch.device:
     return torch.get_default_device() if generator is None else generator.device
 
@@ -35,7 +29,7 @@ def _device(generator: torch.Generator | None) -> torch.device:
 def _lattice(shape: tuple[int, ...], wraps: bool, directed: bool = False) -> Graph:
     if not shape:
         raise ValueError("give the number of nodes along at least one axis")
-    size = _require_nodes(math.prod(_require_nodes(side, "a side") for side in shape))
+    size = require_size(math.prod(require_size(side, "a side") for side in shape))
     ids = torch.arange(size).view(shape)
     edges = []
     for axis, side in enumerate(shape):
@@ -79,9 +73,7 @@ def torus(*shape: int) -> Graph:
 
 def sensor(num_nodes: int, k: int = 6, *, generator: torch.Generator | None = None) -> Graph:
     """Uniform points in the unit square, joined by :meth:`Graph.from_points`."""
-    points = torch.rand(
-        _require_nodes(num_nodes), 2, generator=generator, device=_device(generator)
-    )
+    points = torch.rand(require_size(num_nodes), 2, generator=generator, device=_device(generator))
     graph = Graph.from_points(points, k)
     graph.positions = points
     return graph
@@ -89,7 +81,7 @@ def sensor(num_nodes: int, k: int = 6, *, generator: torch.Generator | None = No
 
 def erdos_renyi(num_nodes: int, p: float, *, generator: torch.Generator | None = None) -> Graph:
     """Join each pair of nodes with probability ``p``, in time proportional to the edges."""
-    return stochastic_block([_require_nodes(num_nodes)], [[p]], generator=generator)
+    return stochastic_block([require_size(num_nodes)], [[p]], generator=generator)
 
 
 def stochastic_block(
@@ -99,7 +91,7 @@ def stochastic_block(
     device = _device(generator)
     sizes = checks.as_integers(sizes, "sizes").to(device).flatten()
     checks.require_between(sizes, "sizes", 0, MAX_NODES, "a size must not be negative or huge")
-    size = _require_nodes(int(sizes.sum()))
+    size = require_size(int(sizes.sum()))
     p = checks.as_tensor(p, "p").to(device, torch.float64)
     checks.require_shape(p, "p", (len(sizes), len(sizes)), "one for each pair of blocks")
     checks.require_between(p, "p", 0, 1, "a probability must lie in [0, 1]")
@@ -126,7 +118,7 @@ def stochastic_block(
 
 def barabasi_albert(num_nodes: int, m: int, *, generator: torch.Generator | None = None) -> Graph:
     """Grow a star of ``m`` leaves: each new node joins ``m`` others, in proportion to degree."""
-    size, m, device = _require_nodes(num_nodes), checks.require_count(m, "m", 1), _device(generator)
+    size, m, device = require_size(num_nodes), checks.require_count(m, "m", 1), _device(generator)
     if m >= size:
         raise ValueError(f"m is {m}, but must be below num_nodes = {size}")
     # Row k of `ends` is an edge. A uniform entry of the earlier rows is a node drawn by degree.

@@ -10,7 +10,7 @@ from torchgsp.engine.frame import Frame, allocate
 from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
-from torchgsp.engine.numerics import root, without_autocast
+from torchgsp.engine.numerics import root, without_autocast, working_dtype
 from torchgsp.engine.structure import MAX_NODES, Structure
 from torchgsp.engine.torch_engine import TorchOperator
 
@@ -32,6 +32,7 @@ __all__ = [
     "select",
     "sparse_csr",
     "without_autocast",
+    "working_dtype",
 ]
 
 

@@ -74,14 +74,20 @@ class Frame:
         """View a block with ``fold`` of its rows in each row."""
         return block.view(-1, self.fold * self.width)
 
+    def spread(self, per_column: Tensor) -> Tensor:
+        """Repeat one value a column to match a folded row."""
+        if self.width == 1 or self.fold == 1:
+            return per_column
+        return per_column.expand(self.fold, self.width).reshape(-1)
+
+    def column_sums(self, folded: Tensor) -> Tensor:
+        """Add up folded rows into one value a column."""
+        return folded.sum(0).view(self.fold, self.width).sum(0)
+
     def largest(self, block: Tensor) -> Tensor:
         """Return the largest magnitude in each column."""
         wide = self.folded(block)
         return wide.amax(0).maximum(-wide.amin(0)).view(self.fold, self.width).amax(0)
-
-    def scale_columns(self, block: Tensor, factors: Tensor) -> None:
-        """Multiply each column by its factor, in place."""
-        self.folded(block).mul_(factors.expand(self.fold, self.width).reshape(-1))
 
 
 def _copy_rows(source: Tensor, rows: Tensor | None, out: Tensor) -> None:

@@ -12,6 +12,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Half precision is computed in float32."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 def root(x: Tensor) -> Tensor:
     """Return the square root of ``x ≥ 0``, taking its derivative at zero as zero."""
     if not x.requires_grad:

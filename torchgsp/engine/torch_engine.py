@@ -79,17 +79,10 @@ class TorchOperator(Operator):
             and frame.width >= (8 if layout.scattered else 32)
         )
         self._a, self._b, self._c = (
-            self._spread(k.to(self.dtype)) if isinstance(k, Tensor) else k for k in (a, b, c)
+            self.frame.spread(k.to(self.dtype)) if isinstance(k, Tensor) else k for k in (a, b, c)
         )
         self._views: dict[int, _Views] = {}
         self._products = frame.folded(self.values.new_empty(self._stripe_rows, frame.width))
-
-    def _spread(self, per_column: Tensor) -> Tensor:
-        """Repeat one value a column to match a folded row."""
-        frame = self.frame
-        if frame.width == 1 or frame.fold == 1:
-            return per_column
-        return per_column.expand(frame.fold, frame.width).reshape(-1)
 
     def _view(self, block: Tensor) -> _Views:
         views = self._views.get(id(block))
@@ -138,7 +131,7 @@ class TorchOperator(Operator):
         assert total is not None
         if total.ndim == 0:
             return total.unsqueeze_(0)
-        return total.sum(0).view(self.frame.fold, self.frame.width).sum(0)
+        return self.frame.column_sums(total)
 
     def step(
         self,
@@ -174,12 +167,12 @@ class TorchOperator(Operator):
     def update(self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
         xs, rs, ps, qs = (self._view(block).folded for block in (x, r, p, q))
         rr = torch.threshold(rr, self.frozen_below, 0.0)
-        length, total = self._spread(rr.div(pq).nan_to_num_(0.0, 0.0, 0.0)), None
+        length, total = self.frame.spread(rr.div(pq).nan_to_num_(0.0, 0.0, 0.0)), None
         for residual, image in zip(rs, qs, strict=True):
             residual.addcmul_(image, length, value=-1)
             total = self._accumulate(total, residual, residual)
         new_rr = self._finish(total)
-        kept = self._spread(new_rr.div(rr).nan_to_num_(0.0, 0.0, 0.0))
+        kept = self.frame.spread(new_rr.div(rr).nan_to_num_(0.0, 0.0, 0.0))
         for solution, residual, direction in zip(xs, rs, ps, strict=True):
             solution.addcmul_(direction, length)
             torch.addcmul(residual, direction, kept, out=direction)

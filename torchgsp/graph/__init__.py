@@ -1,12 +1,14 @@
 """Graphs: their conventions, conversions and builders."""
 
-from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
+from torchgsp.graph.adjacency import LAPLACIANS, SYMMETRIC_LAPLACIANS, Adjacency
+from torchgsp.graph.edge_list import require_size
 from torchgsp.graph.graph import Graph, require_graph
 from torchgsp.graph.labelled import Labelled, as_labelled
-from torchgsp.graph.signal import as_columns, as_finite_signal, as_signal, working_dtype
+from torchgsp.graph.signal import as_columns, as_finite_signal, as_signal
 
 __all__ = [
     "LAPLACIANS",
+    "SYMMETRIC_LAPLACIANS",
     "Adjacency",
     "Graph",
     "Labelled",
@@ -15,5 +17,5 @@ __all__ = [
     "as_labelled",
     "as_signal",
     "require_graph",
-    "working_dtype",
+    "require_size",
 ]

@@ -12,7 +12,8 @@ from torchgsp.linalg import SymmetricMatrix
 
 T = TypeVar("T")
 
-LAPLACIANS = ("combinatorial", "normalized", "random_walk")
+SYMMETRIC_LAPLACIANS = ("combinatorial", "normalized")
+LAPLACIANS = (*SYMMETRIC_LAPLACIANS, "random_walk")
 
 
 class Adjacency:

@@ -8,6 +8,17 @@ from torchgsp.checks import ArrayLike
 from torchgsp.engine import MAX_NODES, Structure, scatter_sum
 
 
+def require_size(count: int, name: str = "num_nodes") -> int:
+    """Return a number of nodes that a graph can have."""
+    size = checks.require_count(count, name, 0)
+    if size > MAX_NODES:
+        raise ValueError(
+            f"a graph may have {MAX_NODES:,} nodes at most, not {size:,}; "
+            "number the nodes from 0 without gaps"
+        )
+    return size
+
+
 class EdgeList:
     """Checked edges in the user's order, without weights.
 
@@ -31,7 +42,7 @@ class EdgeList:
             num_nodes = self.batch.numel()
         elif num_nodes is None:
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
-        self.num_nodes = checks.require_count(num_nodes, "num_nodes", 0)
+        self.num_nodes = require_size(num_nodes)
         self._validate()
 
         self.structure, self._slots = Structure.from_pairs(
@@ -52,11 +63,6 @@ class EdgeList:
 
     def _validate(self) -> None:
         size, batch = self.num_nodes, self.batch
-        if size > MAX_NODES:
-            raise ValueError(
-                f"a graph may have {MAX_NODES:,} nodes at most, not {size:,}; "
-                "number the nodes from 0 without gaps"
-            )
         checks.require_nodes(self.edge_index, "edge_index", size)
         if batch is None:
             return

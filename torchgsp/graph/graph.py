@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Memo, gather
+from torchgsp.engine import Memo, gather, working_dtype
 from torchgsp.graph import convert, spectrum
 from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
@@ -263,7 +263,7 @@ class Graph:
         bound = spectrum.upper_bound(
             self._adjacency(), checks.require_choice(kind, "kind", LAPLACIANS)
         )
-        bound = bound.to(torch.promote_types(self.dtype, torch.float32), copy=True)
+        bound = bound.to(working_dtype(self.dtype), copy=True)
         return bound[0] if self.batch is None else bound
 
     def _entries(self, slots: Tensor, diagonal: Tensor) -> tuple[Tensor, Tensor]:
@@ -275,7 +275,7 @@ class Graph:
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Return :meth:`adjacency` for SciPy."""
         matrix = self.adjacency().detach()
-        values = matrix.values().to(torch.promote_types(self.dtype, torch.float32))
+        values = matrix.values().to(working_dtype(self.dtype))
         parts = (values, matrix.col_indices(), matrix.crow_indices())
         return scipy.sparse.csr_array(tuple(p.numpy(force=True) for p in parts), matrix.shape)
 

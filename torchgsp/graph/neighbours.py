@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Structure, gather
+from torchgsp.engine import Structure, gather, working_dtype
 
 # Above this dimension a k-d tree visits most points, and matrix products are faster.
 _TREE_DIMENSIONS = 10
@@ -38,7 +38,7 @@ def neighbour_edges(
         checks.require_positive(bandwidth, "bandwidth")
 
     size = len(points)
-    dtype = torch.promote_types(points.dtype, torch.float32)
+    dtype = working_dtype(points.dtype)
     if size < 2:
         return points.new_zeros((2, 0), dtype=torch.int64), points.new_zeros(0, dtype=dtype), size
     # A power of two keeps squares in range, and changes no comparison with the radius.

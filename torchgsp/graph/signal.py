@@ -2,11 +2,11 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
+from torchgsp.engine import working_dtype
 from torchgsp.graph.graph import Graph, require_graph
 
 
@@ -31,8 +31,3 @@ def as_finite_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:
 def as_columns(signal: Tensor) -> Tensor:
     """Flatten all axes but the first."""
     return signal.reshape(len(signal), math.prod(signal.shape[1:]))
-
-
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """Half precision is computed in float32."""
-    return torch.float64 if dtype == torch.float64 else torch.float32

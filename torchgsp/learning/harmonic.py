@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import gather, scatter_sum
-from torchgsp.graph import Adjacency, Graph, as_labelled, working_dtype
+from torchgsp.engine import gather, scatter_sum, working_dtype
+from torchgsp.graph import Adjacency, Graph, as_labelled
 from torchgsp.learning import contraction
 from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, working_dtype
+from torchgsp.engine import working_dtype
+from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal
 from torchgsp.linalg import Stopping, System, solve, solve_sweep
 
 MAX_ALPHA = 1e10

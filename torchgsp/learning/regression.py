@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Structure
-from torchgsp.graph import Adjacency, Graph, as_labelled, working_dtype
+from torchgsp.engine import Structure, working_dtype
+from torchgsp.graph import Adjacency, Graph, as_labelled
 from torchgsp.learning.geodesic import krige
 from torchgsp.learning.harmonic import extend
 from torchgsp.linalg import Stopping, System, solve

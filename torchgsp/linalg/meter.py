@@ -42,7 +42,7 @@ class Meter:
             return self.largest(block).double()
         if self.graph is None and self._weight is not None:
             # Not by the operator, which keeps hold of every block that it has seen.
-            squares = frame.folded(block).square_().sum(0).view(frame.fold, frame.width).sum(0)
+            squares = frame.column_sums(frame.folded(block).square_())
         if self.graph is not None or squares is None:
             return self.dot(block, block, operator).double().sqrt()
         return squares.double().sqrt()[None]
@@ -60,6 +60,6 @@ class Meter:
     def scale(self, block: Tensor, factors: Tensor) -> Tensor:
         """Multiply each column of each graph by its factor, in place."""
         if self.graph is None:
-            self._frame.scale_columns(block, factors[0])
+            self._frame.folded(block).mul_(self._frame.spread(factors[0]))
             return block
         return block.mul_(self.by_row(factors))

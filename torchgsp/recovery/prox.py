@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import working_dtype
+from torchgsp.engine import working_dtype
 from torchgsp.recovery.groups import Groups
 from torchgsp.recovery.problems import ratio
 

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import root, without_autocast
-from torchgsp.graph import working_dtype
+from torchgsp.engine import root, without_autocast, working_dtype
 from torchgsp.recovery.problems import Info, Problems, attach_gradient, is_finished, ratio
 
 Prox = Callable[[Tensor, Tensor], Tensor]

@@ -21,8 +21,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import root
-from torchgsp.graph import Labelled, as_columns, as_labelled, working_dtype
+from torchgsp.engine import root, working_dtype
+from torchgsp.graph import Labelled, as_columns, as_labelled
 from torchgsp.linalg import synthesise
 from torchgsp.recovery import dictionary, prox, splitting
 from torchgsp.recovery.dual import Equation, solve_dual

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from torchgsp import checks, engine
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Graph, working_dtype
+from torchgsp.engine import working_dtype
+from torchgsp.graph import Graph
 
 
 def _as_series(series: ArrayLike) -> Tensor:

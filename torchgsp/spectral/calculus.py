@@ -5,13 +5,13 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import gather, root, scatter_sum
-from torchgsp.graph import Graph, as_columns, as_signal, require_graph, working_dtype
+from torchgsp.engine import gather, root, scatter_sum, working_dtype
+from torchgsp.graph import SYMMETRIC_LAPLACIANS, Graph, as_columns, as_signal, require_graph
 
 
 def _factors(graph: Graph, laplacian: str, dtype: torch.dtype) -> tuple[Tensor, Tensor | float]:
     """Return the factors of the gradient for each listed edge, and for each node."""
-    checks.require_choice(laplacian, "laplacian", ("combinatorial", "normalized"))
+    checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
     adjacency, shares = graph._adjacency(), graph._edges.shares(graph.edge_weight)
     scale = adjacency.scale.to(dtype)[:, None] if laplacian == "normalized" else 1.0
     return root(shares).to(dtype)[:, None], scale
@@ -58,7 +58,7 @@ def dirichlet_energy(graph: Graph, x: ArrayLike, laplacian: str = "combinatorial
         tensor(17.)
     """
     x = as_signal(graph, x, "x")
-    checks.require_choice(laplacian, "laplacian", ("combinatorial", "normalized"))
+    checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
     adjacency, columns = graph._adjacency(), as_columns(x).double()
     structure = adjacency.structure
     if laplacian == "normalized":

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import without_autocast
-from torchgsp.graph import LAPLACIANS, Graph, as_columns, as_finite_signal, spectrum, working_dtype
+from torchgsp.engine import without_autocast, working_dtype
+from torchgsp.graph import LAPLACIANS, Graph, as_columns, as_finite_signal, spectrum
 from torchgsp.linalg import analyse
 from torchgsp.spectral import approximation
 

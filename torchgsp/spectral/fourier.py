@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import root, without_autocast
-from torchgsp.graph import Graph, as_columns, require_graph, spectrum, working_dtype
+from torchgsp.engine import root, without_autocast, working_dtype
+from torchgsp.graph import SYMMETRIC_LAPLACIANS, Graph, as_columns, require_graph, spectrum
 from torchgsp.linalg import SymmetricMatrix, lowest_eigenvectors
 
 _MAX_ENTRIES = 20_000**2
@@ -72,7 +72,7 @@ def fourier_basis(
         tensor([0., 1., 3.])
     """
     size = require_graph(graph).num_nodes
-    checks.require_choice(laplacian, "laplacian", ("combinatorial", "normalized"))
+    checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
     count = size if k is None else checks.require_count(k, "k", 1)
     if count > size:
         raise ValueError(f"k is {count}, but the graph has only {size} nodes")

@@ -5,14 +5,14 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Memo
+from torchgsp.engine import Memo, working_dtype
 from torchgsp.graph import (
+    SYMMETRIC_LAPLACIANS,
     Graph,
     as_columns,
     as_finite_signal,
     require_graph,
     spectrum,
-    working_dtype,
 )
 from torchgsp.linalg import SymmetricMatrix, analyse, synthesise
 from torchgsp.spectral import approximation
@@ -66,9 +66,7 @@ class Wavelets:
     ) -> None:
         self.graph = require_graph(graph)
         self._kernel = checks.require_choice(kernel, "kernel", DESIGNS)
-        self._laplacian = checks.require_choice(
-            laplacian, "laplacian", ("combinatorial", "normalized")
-        )
+        self._laplacian = checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
         self._order = approximation.require_order(order)
         self._tol = checks.require_fraction(tol, "tol")
         self._lmax = lmax
