@@ -1,6 +1,7 @@
 """Harmonic interpolation."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -13,6 +14,8 @@ from torchgsp.learning import contraction
 from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 
 _LONGEST_WALK = 1e13
+
+_Extension = Callable[[Tensor], Tensor]
 
 
 def interpolate(
@@ -50,18 +53,36 @@ def interpolate(
     stopping = Stopping.for_user(working_dtype(labelled.values.dtype), rtol, max_iter)
     if labelled.values.numel() == 0:
         return labelled.values
-    extended = extend(graph._adjacency(), labelled.centred, labelled.mask, stopping)
+    extended = extension(graph._adjacency(), labelled.mask, stopping)(labelled.centred)
     return labelled.keep_known(labelled.restore(extended))
 
 
-def extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping) -> Tensor:
-    """Return the harmonic values outside the mask, and zero wherever no known value reaches."""
+def extension(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extension:
+    """Return the map from known values to harmonic ones, having done what depends only on the mask.
+
+    Its result is zero under the mask, and wherever no known value reaches.
+    """
     adjacency, stopping = adjacency.without_loops(), replace(stopping, max_norm=True)
-    method = _extend_contracted if contraction.may_be_needed(adjacency) else _extend
-    return method(adjacency, known, mask, stopping)
+    if not contraction.may_be_needed(adjacency):
+        return _direct(adjacency, mask, stopping)
+    groupings = [contraction.inseparable_groups(adjacency, column) for column in mask.T]
+    if all(groups is None for groups in groupings):
+        return _direct(adjacency, mask, stopping)
+    maps = [
+        _direct(adjacency, own, stopping)
+        if groups is None
+        else _merged(adjacency, groups, own, stopping)
+        for own, groups in zip(mask.split(1, dim=1), groupings, strict=True)
+    ]
+
+    def extend(known: Tensor) -> Tensor:
+        parts = known.chunk(len(maps), dim=1)
+        return torch.cat([each(part) for each, part in zip(maps, parts, strict=True)], 1)
+
+    return extend
 
 
-def _extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping) -> Tensor:
+def _direct(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extension:
     components = adjacency.components()
     counts = scatter_sum(mask.to(torch.int32), components, int(components.max()) + 1)
     free = ~mask & (counts > 0)[components]
@@ -83,26 +104,13 @@ def _extend(adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stoppin
     strict = replace(
         stopping, rtol=stopping.rtol / longest_walk, condition=2 * longest_walk, weight=weight
     )
-    return solve(system, matrix @ (known / scale), strict).x * scale
+    return lambda known: solve(system, matrix @ (known / scale), strict).x * scale
 
 
-def _extend_contracted(
-    adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping
-) -> Tensor:
-    """Like :func:`_extend`, after merging the nodes that each mask leaves inseparable."""
-    parts = known.split(1, dim=1) if mask.shape[1] > 1 else (known,)
-    groupings = [contraction.inseparable_groups(adjacency, column) for column in mask.T]
-    if all(groups is None for groups in groupings):
-        return _extend(adjacency, known, mask, stopping)
-    results = []
-    for part, part_mask, groups in zip(parts, mask.split(1, dim=1), groupings, strict=True):
-        if groups is None:
-            results.append(_extend(adjacency, part, part_mask, stopping))
-            continue
-        merged = contraction.contract(adjacency, groups)
-        size = merged.structure.num_nodes
-        # A known node is always a group of its own.
-        merged_mask = scatter_sum(part_mask.to(torch.int32), groups, size) > 0
-        extended = _extend(merged, scatter_sum(part, groups, size), merged_mask, stopping)
-        results.append(gather(extended, groups))
-    return torch.cat(results, 1)
+def _merged(adjacency: Adjacency, groups: Tensor, mask: Tensor, stopping: Stopping) -> _Extension:
+    """Like :func:`_direct`, after merging the nodes that the mask leaves inseparable."""
+    merged = contraction.contract(adjacency, groups)
+    size = merged.structure.num_nodes
+    # A known node is always a group of its own.
+    extend = _direct(merged, scatter_sum(mask.to(torch.int32), groups, size) > 0, stopping)
+    return lambda known: gather(extend(scatter_sum(known, groups, size)), groups)

@@ -11,7 +11,7 @@ from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, working_dtype
 from torchgsp.graph import Adjacency, Graph, as_labelled
 from torchgsp.learning.geodesic import krige
-from torchgsp.learning.harmonic import extend
+from torchgsp.learning.harmonic import extension
 from torchgsp.linalg import Stopping, System, solve
 
 # The mean and the standard deviation of each correction's weight, before any label is seen.
@@ -98,10 +98,10 @@ def _cross_validate(
     given = known.repeat_interleave(len(fits), 1) * seen
     counts = structure.sum_by_graph(seen.double()).clamp(min=1)
     mean = structure.by_node(structure.sum_by_graph(given) / counts)
+    extend = extension(adjacency, seen, stopping)
 
     def complete(values: Tensor) -> Tensor:
-        held = torch.where(seen, values, 0.0)
-        return torch.where(seen, values, extend(adjacency, held, seen, stopping))
+        return torch.where(seen, values, extend(torch.where(seen, values, 0.0)))
 
     harmonic = complete(given - mean)
     smooth = torch.zeros_like(harmonic)
