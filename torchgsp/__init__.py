@@ -1,67 +1,26 @@
 """Graph signal processing and semi-supervised learning for PyTorch."""
 
-from torchgsp import generators, recovery
-from torchgsp.graph import Graph
-from torchgsp.learning import Prediction, classify, interpolate, regress, ssl_filter, ssl_sweep
-from torchgsp.linalg import ConvergenceError
-from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
-from torchgsp.series import (
-    SmoothedMapping,
-    graph_to_series,
-    most_distant_nodes,
-    node_amplitudes,
-    permutation_cost,
-    permutation_mapping,
-    random_walks,
-    roughness,
-    series_to_graph,
-    smooth_mapping,
-)
-from torchgsp.spectral import (
-    FourierBasis,
-    Wavelets,
-    dirichlet_energy,
-    divergence,
-    fourier_basis,
-    gradient,
-    responses,
-    spectral_filter,
-    wiener_denoise,
-)
+import importlib.util
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "ConvergenceError",
-    "FourierBasis",
-    "Graph",
-    "Prediction",
-    "Recovery",
-    "SmoothedMapping",
-    "Wavelets",
-    "classify",
-    "dirichlet_energy",
-    "divergence",
-    "fourier_basis",
-    "generators",
-    "gradient",
-    "graph_to_series",
-    "interpolate",
-    "most_distant_nodes",
-    "node_amplitudes",
-    "permutation_cost",
-    "permutation_mapping",
-    "random_walks",
-    "recovery",
-    "regress",
-    "responses",
-    "roughness",
-    "series_to_graph",
-    "smooth_mapping",
-    "spectral_filter",
-    "ssl_filter",
-    "ssl_sweep",
-    "wavelet_lasso",
-    "wavelet_mixed_norm",
-    "wiener_denoise",
-]
+# The command line must answer --help without waiting for torch. Every other program gets the whole
+# package at once, since that is what lets torch.load open a saved graph.
+_may_be_the_command_line = any(Path(name).stem in ("-m", "torchgsp") for name in sys.argv[:1])
+if TYPE_CHECKING or "torch" in sys.modules or not _may_be_the_command_line:
+    from torchgsp.api import *  # noqa: F403
+    from torchgsp.api import __all__ as __all__
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Import on first use the modules that need an extra, and whatever was put off above."""
+        if name.isidentifier() and importlib.util.find_spec(f"torchgsp.{name}"):
+            return importlib.import_module(f"torchgsp.{name}")
+        api = importlib.import_module("torchgsp.api")
+        if name != "__all__" and name not in api.__all__:
+            raise AttributeError(f"module 'torchgsp' has no attribute {name!r}")
+        return getattr(api, name)

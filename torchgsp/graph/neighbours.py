@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, gather, working_dtype
+from torchgsp.monitor import Task
 
 # Above this dimension a k-d tree visits most points, and matrix products are faster.
 _TREE_DIMENSIONS = 10
@@ -123,7 +124,9 @@ def _squared_distances(points: Tensor) -> Iterator[tuple[int, Tensor]]:
     norms = centred.square().sum(1)
     rows = max(16, _BLOCK_ELEMENTS * (1 if points.is_cpu else 16) // len(points))
     memory = centred.new_empty(min(rows, len(points)), len(points))
+    task = Task("neighbour search")
     for start in range(0, len(points), rows):
+        task.reach(start / len(points))
         queries = centred[start : start + rows]
         block = torch.addmm(norms, queries, centred.T, alpha=-2, out=memory[: len(queries)])
         yield start, block.add_(norms[start : start + rows, None])

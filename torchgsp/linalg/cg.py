@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchgsp.engine import Operator
 from torchgsp.linalg.meter import Meter
+from torchgsp.monitor import Task
 
 # Aiming a little low leaves room for the gap between the recursive residual and the true one.
 _SQUARED_MARGIN = 0.8
@@ -39,6 +40,7 @@ class Iteration:
         self._system = operator(-1.0, 1.0, 0.0)
         self._radius = radius
         self._meter = meter
+        self._task = Task("conjugate gradient")
         self.count = 0
 
     def run(self, rhs: Tensor, goal: Tensor, limit: int, watch: Watcher | None = None) -> Tensor:
@@ -46,13 +48,14 @@ class Iteration:
         system, frame, dtype = self._system, self._system.frame, self._system.dtype
         x, r, q = frame.empty(dtype).zero_(), frame.copy(rhs, dtype), frame.empty(dtype)
         p = frame.copy(r, dtype)
-        rr = system.dot(r, r)
+        rr = self._first_rr = system.dot(r, r)
         while self.count < limit:
             # Only r . r is free on every iteration: guess where the norm asked for will be met.
             excess = self._excess(r, rr, goal)
             targets = torch.where(excess > 1, _SQUARED_MARGIN * rr / excess**2, math.inf)
             pace = _Pace(targets.clamp_(min=system.frozen_below).tolist(), system)
             while stride := min(pace.next_stride(rr.tolist()), limit - self.count):
+                self._report(rr, pace.gap)
                 if watch is None and self._should_hand_over(pace, limit):
                     steps = self._chebyshev_steps(float(self._excess(r, rr, goal).max()))
                     return self._chebyshev(x, r, p, q, min(steps, limit - self.count))
@@ -65,7 +68,13 @@ class Iteration:
                 self.count += stride
             if pace.iterations == 0:
                 break
+        self._report(rr, 0.0)
         return x
+
+    def _report(self, rr: Tensor, gap: float) -> None:
+        if self._task.is_watched:
+            self._residual = float((rr / self._first_rr).nan_to_num_(0.0).max().sqrt())
+            self._task.converge(self.count, self._residual, self._residual * math.exp(-gap))
 
     def _excess(self, r: Tensor, rr: Tensor, goal: Tensor) -> Tensor:
         return (self._meter.norm(r, self._system, rr) / goal).nan_to_num_(0.0).amax(0)
@@ -97,6 +106,10 @@ class Iteration:
         for k in range(1, steps):
             recurrence.step(newer, older, older, r, 2 * math.cosh(k * angle) / self._radius)
             older, newer = newer, older
+            if self._task.is_watched:
+                # These steps read no residual, so this is the bound on it.
+                now, last = (self._residual / math.cosh(n * angle) for n in (k + 1, steps))
+                self._task.converge(self.count + k + 1, now, last)
         self.count += steps
         return x.add_(newer, alpha=1 / math.cosh(max(steps, 1) * angle))
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from torchgsp.engine import Frame, allocate, scatter_sum
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.meter import Meter
+from torchgsp.monitor import Task
 
 # Adding every term to every output would move more bytes than the sparse product does, so terms
 # are kept, and combined by a matrix product. Sixteen were 10% faster than eight on a CPU.
@@ -85,6 +86,7 @@ class Recurrence:
         order: int,
     ) -> None:
         self._frame, self._dtype, self._order = frame, dtype, order
+        self._task = Task("Chebyshev recurrence")
         self._kept = min(_KEPT_TERMS, order + 3)
         self._twice = matrix.operator(frame, dtype, 2.0, 0.0, 1.0)
         self._along = None if direction is None else direction.operator(frame, dtype, 2.0, 0.0, 1.0)
@@ -116,6 +118,7 @@ class Recurrence:
                 self._step(terms[at], terms[at - 1], terms[at - 2] if k > 1 else None)
                 if k == 1:
                     stack[:, 1] /= 2
+                self._task.reach(k / self._order)
             yield degrees, stack[-1, : degrees.stop - degrees.start]
 
     def fall(self, bank: Bank, inputs: Tensor, entries: Tensor | None) -> Tensor:
@@ -140,6 +143,7 @@ class Recurrence:
                     self._step(terms[at], terms[at + 1], terms[at + 2], add=True)
             if entries is not None:
                 self._add_products(degrees, stack[:, 1 : count + 1], entries)
+            self._task.reach(1 - degrees.start / (self._order + 1))
         return stack[-1, 0]
 
     def _add_products(self, degrees: slice, clenshaw: Tensor, entries: Tensor) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import without_autocast
+from torchgsp.monitor import leading
 from torchgsp.recovery.problems import Info, attach_gradient, is_finished, ratio
 from torchgsp.recovery.splitting import LinearOperator
 
@@ -64,6 +65,7 @@ def _linearise(function: _Map, point: Tensor) -> _Map:
 
 
 @without_autocast
+@leading("dual conjugate gradient")
 def _descend(equation: Equation, tol: float, max_iter: int) -> tuple[Tensor, Tensor, Tensor, Info]:
     operator, outer, inner, b, _ = equation
     problems = operator.problems

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchgsp.engine import Structure, root
 from torchgsp.linalg import ConvergenceError
+from torchgsp.monitor import current_task
 
 # Reading a result waits for a GPU, so it is done this seldom. Finished problems stand still.
 _DEVICE_CHECK_INTERVAL = 8
@@ -74,6 +75,7 @@ def is_finished(
     ):
         return False
     worst = float(optimality.max()) if optimality.numel() else 0.0
+    current_task().converge(iterations, worst, tol)
     if worst <= tol or (iterations < max_iter and worst < torch.inf):
         return worst <= tol
     raise ConvergenceError(

@@ -15,6 +15,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root, without_autocast, working_dtype
+from torchgsp.monitor import leading
 from torchgsp.recovery.problems import Info, Problems, attach_gradient, is_finished, ratio
 
 Prox = Callable[[Tensor, Tensor], Tensor]
@@ -227,6 +228,7 @@ def _dot(problems: Problems, first: _State, second: _State) -> Tensor:
     return torch.stack(list(map(problems.dot, first, second))).sum(0)
 
 
+@leading("proximal splitting")
 def _iterate(
     advance: Callable[[_State], _State],
     state: _State,

@@ -7,6 +7,7 @@ from torchgsp import checks, engine
 from torchgsp.checks import ArrayLike
 from torchgsp.engine.walks import RANDOM_LIMIT, AliasTable, alias_table, walk_in_turn
 from torchgsp.graph import Graph, as_finite_signal, require_graph
+from torchgsp.monitor import Task
 from torchgsp.series.amplitudes import node_amplitudes
 
 _FEW_WALKS = 48
@@ -79,8 +80,9 @@ def random_walks(
         table = memo.get("alias table on the host", lambda: AliasTable(*(t.cpu() for t in table)))
         advance = walk_in_turn
     walks[:, 0] = starts
-    stride = max(32, _BITS_AT_ONCE // n_walks)
+    stride, task = max(32, _BITS_AT_ONCE // n_walks), Task("random walks")
     for first in range(1, length, stride):
+        task.reach(first / length)
         bits = draw(RANDOM_LIMIT, min(stride, length - first), n_walks)
         walks[:, first : first + stride] = advance(table, walks[:, first - 1].int(), bits).T
     return walks

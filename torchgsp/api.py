@@ -1,0 +1,70 @@
+"""The names that ``torchgsp`` exports."""
+
+from torchgsp import generators, recovery
+from torchgsp.files import read_graph
+from torchgsp.graph import Graph
+from torchgsp.learning import Prediction, classify, interpolate, regress, ssl_filter, ssl_sweep
+from torchgsp.linalg import ConvergenceError
+from torchgsp.monitor import History, progress
+from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
+from torchgsp.series import (
+    SmoothedMapping,
+    graph_to_series,
+    most_distant_nodes,
+    node_amplitudes,
+    permutation_cost,
+    permutation_mapping,
+    random_walks,
+    roughness,
+    series_to_graph,
+    smooth_mapping,
+)
+from torchgsp.spectral import (
+    FourierBasis,
+    Wavelets,
+    dirichlet_energy,
+    divergence,
+    fourier_basis,
+    gradient,
+    responses,
+    spectral_filter,
+    wiener_denoise,
+)
+
+__all__ = [
+    "ConvergenceError",
+    "FourierBasis",
+    "Graph",
+    "History",
+    "Prediction",
+    "Recovery",
+    "SmoothedMapping",
+    "Wavelets",
+    "classify",
+    "dirichlet_energy",
+    "divergence",
+    "fourier_basis",
+    "generators",
+    "gradient",
+    "graph_to_series",
+    "interpolate",
+    "most_distant_nodes",
+    "node_amplitudes",
+    "permutation_cost",
+    "permutation_mapping",
+    "progress",
+    "random_walks",
+    "read_graph",
+    "recovery",
+    "regress",
+    "responses",
+    "roughness",
+    "series_to_graph",
+    "smooth_mapping",
+    "spectral_filter",
+    "ssl_filter",
+    "ssl_sweep",
+    "wavelet_lasso",
+    "wavelet_mixed_norm",
+    "wiener_denoise",
+]
