@@ -14,10 +14,10 @@ ALPHAS, SIGMAS = [1, 4, 9, 19, 49, 99], [0, 0.25, 0.5, 0.75, 1]
 LABELS_A_CLASS, TRIALS = [1, 5, 20], 5
 
 
-def labellings(classes):
+def labellings(classes, seed=0, trials=TRIALS):
     """Yield labels for each budget: balanced, and as many again drawn at random."""
-    rng, members = np.random.default_rng(0), [np.flatnonzero(classes == c) for c in set(classes)]
-    for count, _ in itertools.product(LABELS_A_CLASS, range(TRIALS)):
+    rng, members = np.random.default_rng(seed), [np.flatnonzero(classes == c) for c in set(classes)]
+    for count, _ in itertools.product(LABELS_A_CLASS, range(trials)):
         balanced = np.concatenate([rng.permutation(nodes)[:count] for nodes in members])
         for known in balanced, rng.permutation(len(classes))[: len(balanced)]:
             labels = np.full(len(classes), -1)

@@ -40,7 +40,7 @@ def run(options, run_case):
     report.summary()
 
 
-def _once(function):
+def once(function):
     synchronize = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     synchronize()
     start = time.perf_counter()
@@ -51,12 +51,12 @@ def _once(function):
 
 def seconds(function, budget=0.6):
     """The median time after a call to warm up, unless that call took over 5 s."""
-    first = _once(function)
+    first = once(function)
     if first > 5:
         return first
-    times = [_once(function)]
+    times = [once(function)]
     while len(times) < 200 and sum(times) < budget * (1 if len(times) > 2 else 4):
-        times.append(_once(function))
+        times.append(once(function))
     return statistics.median(times)
 
 

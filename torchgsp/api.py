@@ -1,9 +1,17 @@
 """The names that ``torchgsp`` exports."""
 
-from torchgsp import generators, recovery
+from torchgsp import generators, nn, recovery
 from torchgsp.files import read_graph
 from torchgsp.graph import Graph
-from torchgsp.learning import Prediction, classify, interpolate, regress, ssl_filter, ssl_sweep
+from torchgsp.learning import (
+    Prediction,
+    classify,
+    interpolate,
+    regress,
+    ssl_filter,
+    ssl_sweep,
+    tune,
+)
 from torchgsp.linalg import ConvergenceError
 from torchgsp.monitor import History, progress
 from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
@@ -22,6 +30,7 @@ from torchgsp.series import (
 from torchgsp.spectral import (
     FourierBasis,
     Wavelets,
+    chebyshev_filter,
     dirichlet_energy,
     divergence,
     fourier_basis,
@@ -40,6 +49,7 @@ __all__ = [
     "Recovery",
     "SmoothedMapping",
     "Wavelets",
+    "chebyshev_filter",
     "classify",
     "dirichlet_energy",
     "divergence",
@@ -49,6 +59,7 @@ __all__ = [
     "graph_to_series",
     "interpolate",
     "most_distant_nodes",
+    "nn",
     "node_amplitudes",
     "permutation_cost",
     "permutation_mapping",
@@ -64,6 +75,7 @@ __all__ = [
     "spectral_filter",
     "ssl_filter",
     "ssl_sweep",
+    "tune",
     "wavelet_lasso",
     "wavelet_mixed_norm",
     "wiener_denoise",

@@ -53,6 +53,16 @@ def as_integers(value: ArrayLike, name: str, device: torch.device | None = None)
     return tensor.to(torch.int64)
 
 
+def as_mask(mask: ArrayLike, values: Tensor) -> Tensor:
+    """Return booleans, one for each row of ``values`` or one for each element."""
+    tensor = as_tensor(mask, "mask", values.device)
+    if tensor.dtype != torch.bool:
+        raise TypeError(f"mask must be boolean, not {tensor.dtype}")
+    if tensor.shape != values.shape[:1]:
+        require_shape(tensor, "mask", values.shape, f"that of values, or ({len(values)},)")
+    return tensor
+
+
 def as_parameter(value: ArrayLike, name: str, device: torch.device) -> Tensor:
     """Return a float64 tensor that combines with tensors on ``device``, keeping its gradient."""
     tensor = as_tensor(value, name).double()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tqdm import tqdm
 
 _QUIET_SECONDS = 1.0
+_REFRESH_SECONDS = 0.1
 
 
 @dataclass
@@ -42,6 +43,8 @@ _watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 def progress(bar: bool = True) -> Iterator[list[History]]:
     """Show a bar on standard error once the block has taken a second, and record the solvers' runs.
 
+    Within another such block, it reports to that one's bar.
+
     Example:
         >>> import torchgsp as tg
         >>> with progress(bar=False) as histories:
@@ -50,15 +53,17 @@ def progress(bar: bool = True) -> Iterator[list[History]]:
         ('conjugate gradient', 1.0)
     """
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
-    with tqdm(
-        total=1, bar_format=layout, delay=_QUIET_SECONDS, miniters=0, leave=False, disable=not bar
-    ) as shown:
-        watch = _Watch(shown)
+    timing = {"delay": _QUIET_SECONDS, "mininterval": _REFRESH_SECONDS, "miniters": 0}
+    with tqdm(total=1, bar_format=layout, leave=False, disable=not bar, **timing) as shown:
+        outer = _watch.get()
+        watch = _Watch(shown) if outer is None else _Watch(outer.bar, [], outer.leaders)
         token = _watch.set(watch)
         try:
             yield watch.histories
         finally:
             _watch.reset(token)
+            if outer is not None:
+                outer.histories += watch.histories
 
 
 class Task:

@@ -10,7 +10,7 @@ from torchgsp.engine.frame import Frame, allocate
 from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
-from torchgsp.engine.numerics import root, without_autocast, working_dtype
+from torchgsp.engine.numerics import opaque, root, without_autocast, working_dtype
 from torchgsp.engine.structure import MAX_NODES, Structure
 from torchgsp.engine.torch_engine import TorchOperator
 
@@ -26,6 +26,7 @@ __all__ = [
     "Structure",
     "allocate",
     "gather",
+    "opaque",
     "root",
     "scatter_max",
     "scatter_sum",

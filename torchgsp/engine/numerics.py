@@ -1,7 +1,8 @@
-"""Small guards against NaN gradients and lost precision."""
+"""Small guards against NaN gradients, lost precision and tracing."""
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -33,5 +34,17 @@ def without_autocast(function: Callable[P, T]) -> Callable[P, T]:
             for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
                 stack.enter_context(torch.autocast(device, enabled=False))
             return function(*args, **kwargs)
+
+    return wrapped
+
+
+def opaque(function: Callable[P, T]) -> Callable[P, T]:
+    """Have ``torch.compile`` call a function as it is: solvers branch on the values they find."""
+    untraced: Callable[P, T] = torch._disable_dynamo(function)  # type: ignore[attr-defined]
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        # Disabling the compiler imports it, which takes seconds.
+        return (untraced if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
 
     return wrapped

@@ -4,6 +4,7 @@ from torchgsp.graph.adjacency import LAPLACIANS, SYMMETRIC_LAPLACIANS, Adjacency
 from torchgsp.graph.edge_list import require_size
 from torchgsp.graph.graph import Graph, require_graph
 from torchgsp.graph.labelled import Labelled, as_labelled
+from torchgsp.graph.operation import operation
 from torchgsp.graph.signal import as_columns, as_finite_signal, as_signal
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "as_finite_signal",
     "as_labelled",
     "as_signal",
+    "operation",
     "require_graph",
     "require_size",
 ]

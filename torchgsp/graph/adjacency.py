@@ -121,3 +121,8 @@ class Adjacency:
             return Structure(structure.ends[:, self.weight > 0], structure.num_nodes).components()
 
         return self.topology.get("components", label)
+
+    def sum_over_component(self, rows: Tensor) -> Tensor:
+        """Give every node the sum of ``(N, ...)`` values over its component."""
+        components = self.components()
+        return gather(scatter_sum(rows, components, int(components.max()) + 1), components)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse
@@ -29,6 +29,13 @@ class Edges(NamedTuple):
 def _is_instance(value: object, module: str, name: str) -> bool:
     # A value can be of a library's class only if that library is loaded.
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def plain(edge_index: Tensor) -> Tensor:
+    """Return the indices inside PyG's ``EdgeIndex``, or any other tensor as it is."""
+    is_wrapped = _is_instance(edge_index, "torch_geometric", "EdgeIndex")
+    indices: Tensor = cast(Any, edge_index).as_tensor() if is_wrapped else edge_index
+    return indices
 
 
 def read_edges(source: Any) -> Edges:
@@ -63,7 +70,7 @@ def _from_pyg(data: Any) -> Edges:
     # PyG's own normalisations read a vector of edge attributes as weights.
     if weights is None and features is not None and features.ndim == 1:
         weights = features if features.is_floating_point() else None
-    return Edges(data.edge_index.as_subclass(Tensor), weights, data.num_nodes, batch, False)
+    return Edges(plain(data.edge_index), weights, data.num_nodes, batch, False)
 
 
 def _entries(matrix: Any) -> tuple[Tensor, Tensor | None, int]:

@@ -80,6 +80,10 @@ class EdgeList:
         """Return what each listed edge adds to its entry of the symmetric W."""
         return weights.double() / self._directions[self._slots]
 
+    def by_listed_edge(self, per_slot: Tensor) -> Tensor:
+        """Return the value of each listed edge's slot."""
+        return per_slot[self._slots]
+
     def shortest(self, lengths: Tensor) -> Tensor:
         """Return the least length listed for each edge of the structure."""
         least = lengths.new_full((self._num_slots,), torch.inf)

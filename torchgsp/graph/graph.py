@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Memo, gather, working_dtype
+from torchgsp.engine import Memo, gather, opaque, working_dtype
 from torchgsp.graph import convert, spectrum
 from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
@@ -38,6 +38,7 @@ class Graph:
     """
 
     __module__ = "torchgsp"  # Saved graphs must not depend on where this file is.
+    _cache: tuple[Tensor, Memo] | None = None
 
     def __init__(self, adjacency: Any) -> None:
         self._build(convert.read_edges(adjacency))
@@ -116,6 +117,7 @@ class Graph:
         graph._build(edges)
         return graph
 
+    @opaque
     @torch.inference_mode(False)
     def _build(self, edges: Edges) -> None:
         given = (value for value in edges[:2] if isinstance(value, Tensor))
@@ -138,20 +140,33 @@ class Graph:
         weights = torch.ones(count, device=device) if weights is None else weights
         self._weights = checks.as_floats(weights, "edge_weight", device)
         checks.require_shape(self._weights, "edge_weight", (count,), "one weight for each edge")
-        self._adopt_weights()
+        self._follow_weights()
 
-    def _adopt_weights(self) -> None:
-        checks.require_weights(self._weights, "edge_weight")
-        self._cache = self._weights.detach().clone(), Memo()
+    def _follow_weights(self) -> None:
+        """Check the weights and drop what was derived from them, if their values are new."""
+        weights, cache = self._weights, self._cache
+        # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
+        if cache is None or weights.dtype != cache[0].dtype or not torch.equal(weights, cache[0]):
+            checks.require_weights(weights, "edge_weight")
+            self._cache = weights.detach().clone(), Memo()
+
+    def _snapshot(self) -> Self:
+        """Return the graph with the values that its weights had, and none of their history."""
+        assert self._cache is not None
+        return self._holding(self._cache[0])
+
+    def _holding(self, weights: Tensor) -> Self:
+        graph = type(self).__new__(type(self))
+        vars(graph).update(vars(self), _weights=weights)
+        return graph
 
     def _adjacency(self) -> Adjacency:
         """Return W as it is now, for one call of an operator."""
         weights, edges = self._weights, self._edges
         if weights.device != edges.edge_index.device:
             raise ValueError("edge_weight has moved to another device; build the graph there")
-        # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
-        if not torch.equal(weights, self._cache[0]):
-            self._adopt_weights()
+        self._follow_weights()
+        assert self._cache is not None
         constant, memo = self._cache
         if weights.requires_grad and torch.is_grad_enabled():
             return Adjacency(edges.structure, edges.merge(weights), memo)
@@ -202,10 +217,10 @@ class Graph:
         """The row sums of the symmetric weight matrix; a loop counts once."""
         return self._adjacency().degree.to(self.dtype, copy=True)
 
-    def with_weights(self, edge_weight: ArrayLike) -> Self:
+    @opaque
+    def with_weights(self, edge_weight: ArrayLike | None) -> Self:
         """Return the same edges with other weights, sharing all work done on the structure."""
-        graph = type(self).__new__(type(self))
-        graph._edges, graph.node_ids, graph.positions = self._edges, self.node_ids, self.positions
+        graph = self._holding(self._weights)
         graph._set_weights(edge_weight, self.edge_index)
         return graph
 

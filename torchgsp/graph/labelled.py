@@ -43,12 +43,7 @@ class Labelled(NamedTuple):
 def as_labelled(graph: Graph, values: ArrayLike, mask: ArrayLike) -> Labelled:
     """Check ``(N, ...)`` values and a boolean mask, ``(N,)`` or of their shape."""
     values = as_signal(graph, values, "values")
-    mask = checks.as_tensor(mask, "mask", values.device)
-    if mask.dtype != torch.bool:
-        raise TypeError(f"mask must be boolean, not {mask.dtype}")
-    if mask.shape != values.shape[:1]:
-        checks.require_shape(mask, "mask", values.shape, f"that of values, or ({len(values)},)")
-    mask = as_columns(mask)
+    mask = as_columns(checks.as_mask(mask, values))
     known = torch.where(mask, as_columns(values), 0.0)
     rule = "values under the mask must be finite"
     checks.require_between(known.view(values.shape), "values", rule=rule)

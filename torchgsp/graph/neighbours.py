@@ -52,19 +52,26 @@ def neighbour_edges(
             pairs = _within(scaled.detach(), float(radius) / unit)
     ends = Structure.from_pairs(pairs, size)[0].ends.to(torch.int64)
 
-    squares = _squared_lengths(scaled, ends)
-    width = _default_bandwidth(squares) if bandwidth is None else bandwidth / unit
-    weights = torch.exp(squares / (-2 * width**2)).clamp(min=_LIGHTEST_WEIGHT).to(dtype)
+    width = None if bandwidth is None else bandwidth / unit
+    weights = gaussian_weights(squared_lengths(scaled, ends), width).to(dtype)
     return torch.cat([ends, ends.flip(0)], 1), weights.repeat(2), size
 
 
-def _default_bandwidth(squared_lengths: Tensor) -> Tensor | float:
+def gaussian_weights(squares: Tensor, bandwidth: Tensor | None) -> Tensor:
+    """Return the weights of edges with these squared lengths."""
+    width = _default_bandwidth(squares) if bandwidth is None else bandwidth
+    return torch.exp(squares / (-2 * width**2)).clamp(min=_LIGHTEST_WEIGHT)
+
+
+def _default_bandwidth(squares: Tensor) -> Tensor | float:
     # Narrower ones classify images a little better, but all but cut a graph in the plane apart.
-    positive = squared_lengths[squared_lengths > 0]
+    positive = squares[squares > 0]
     return positive.median().sqrt() / 2 if len(positive) else 1.0
 
 
-def _squared_lengths(points: Tensor, ends: Tensor) -> Tensor:
+def squared_lengths(points: Tensor, ends: Tensor) -> Tensor:
+    """Return the squared distance across each edge."""
+
     def of(points: Tensor, ends: Tensor) -> Tensor:
         return (gather(points, ends[0]) - gather(points, ends[1])).square().sum(1)
 
@@ -115,7 +122,7 @@ def _within(points: Tensor, radius: float) -> Tensor:
         rows, columns = (block <= generous).triu_(start + 1).nonzero().T
         found.append(torch.stack([rows + start, columns]))
     candidates = torch.cat(found, 1)
-    return candidates[:, _squared_lengths(points, candidates) <= radius**2]
+    return candidates[:, squared_lengths(points, candidates) <= radius**2]
 
 
 def _squared_distances(points: Tensor) -> Iterator[tuple[int, Tensor]]:

@@ -7,9 +7,15 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Graph, require_graph
+from torchgsp.graph import Graph, operation, require_graph
 from torchgsp.learning.label_filter import require_alpha, result_dtype
+from torchgsp.learning.poisson import poisson_probabilities
+from torchgsp.learning.priors import as_priors, class_factors, normalise
 from torchgsp.learning.shares import label_shares
+from torchgsp.learning.sources import as_sources
+
+# Each method's alpha and sigma. Poisson learning proper is the limit of a large alpha.
+_DEFAULTS = {"filter": (19.0, 0.25), "poisson": (1e5, 0.0)}
 
 
 @dataclass(frozen=True)
@@ -29,42 +35,71 @@ class Prediction:
     classes: Tensor
 
 
+@operation
 def classify(
-    graph: Graph, labels: ArrayLike, alpha: ArrayLike = 19.0, sigma: ArrayLike = 0.25
+    graph: Graph,
+    labels: ArrayLike,
+    alpha: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    *,
+    method: str = "filter",
+    balance: ArrayLike = 0.0,
+    priors: ArrayLike | None = None,
+    edge_weight: ArrayLike | None = None,
 ) -> Prediction:
     """Give every node the class ``argmax F``, where ``F`` is :func:`ssl_filter` of the labels.
 
     The probabilities are the rows of ``F`` over their sums. They are within 1e-3 (1e-7 in float64)
     on every node, even where ``F`` itself is far too small for floating point, and differentiable
-    in ``alpha``, ``sigma`` and the edge weights. As in the paper, a labelled node is classified
-    like any other, and its neighbours may outvote its label.
+    in every parameter and the edge weights. As in the paper, a labelled node is classified like
+    any other, and its neighbours may outvote its label.
 
     Args:
         graph: The graph. Results are float64 if it, or a tensor ``alpha`` or ``sigma``, is.
         labels: ``(N,)`` integers, with -1 for an unlabelled node.
-        alpha: The strength of the smoothing, from 0 to 1e10.
-        sigma: 0.5 gives the normalised Laplacian, 1 the standard one, and 0 PageRank.
+        alpha: The strength of the smoothing, from 0 to 1e10: 19, or 1e5 for Poisson learning.
+        sigma: 0.5 gives the normalised Laplacian, 1 the standard one, and 0 PageRank. The default
+            is 0.25, or 0 for Poisson learning.
+        method: ``"filter"``, or ``"poisson"`` to take from each row the shares that the classes
+            have among its component's labels, which suits very few labels.
+        balance: Each label counts as its class's number of labels to the power ``-balance``, so 1
+            gives every class the same say.
+        priors: The relative sizes of the classes that have labels, in rising order; in a batch,
+            perhaps a row for each graph. The predicted classes are brought close to them.
+        edge_weight: Weights to use instead of the graph's own, such as those from :func:`tune`.
 
     Example:
         >>> path = Graph.from_edges([[0, 1, 2], [1, 2, 3]], num_nodes=5)
         >>> classify(path, [7, -1, -1, 9, -1]).labels
         tensor([ 7,  7,  9,  9, -1])
     """
-    adjacency = require_graph(graph)._adjacency()
-    labels = checks.as_integers(labels, "labels", graph.device)
-    checks.require_shape(labels, "labels", (graph.num_nodes,), "one label for each node")
-    checks.require_between(labels, "labels", -1, rule="classes start at 0, and -1 is unlabelled")
+    if edge_weight is not None:
+        graph = require_graph(graph).with_weights(edge_weight)
+    sources, adjacency = as_sources(graph, labels), graph._adjacency()
+    structure, classes = adjacency.structure, sources.classes
+    default_alpha, default_sigma = _DEFAULTS[checks.require_choice(method, "method", _DEFAULTS)]
     dtype = result_dtype(graph, alpha, sigma)
-    alpha = checks.as_number(alpha, "alpha", graph.device)
+    alpha = checks.as_number(default_alpha if alpha is None else alpha, "alpha", graph.device)
     require_alpha(alpha)
-    sigma = checks.as_number(sigma, "sigma", graph.device)
-
-    labelled = (labels >= 0).nonzero()[:, 0]
-    classes, columns = labels[labelled].unique(return_inverse=True)
+    sigma = checks.as_number(default_sigma if sigma is None else sigma, "sigma", graph.device)
+    balance = checks.as_number(balance, "balance", graph.device)
+    checks.require_between(balance, "balance", -2, 2, "it must lie in [-2, 2]")
     if len(classes) == 0:
-        nothing = labels.new_zeros((len(labels), 0), dtype=dtype)
-        return Prediction(labels.clone(), nothing, classes)
+        nothing = classes.new_zeros((graph.num_nodes, 0), dtype=dtype)
+        return Prediction(classes.new_full((graph.num_nodes,), -1), nothing, classes)
+    sizes = None if priors is None else as_priors(priors, classes, structure)
+    if balance.requires_grad or balance != 0:
+        sources = sources.balanced(structure, balance)
+
+    # Centring and reweighting both magnify the shares' errors.
+    precision = dtype if method == "filter" and sizes is None else torch.float64
     shares, reached = label_shares(
-        adjacency, adjacency.normalized(), labelled, columns, alpha, sigma, dtype
+        adjacency, adjacency.normalized(), sources, alpha, sigma, precision
     )
-    return Prediction(torch.where(reached, classes[shares.max(1).indices], -1), shares, classes)
+    if method == "poisson":
+        shares = poisson_probabilities(adjacency, sources, sigma, shares, reached)
+    if sizes is not None:
+        factors = structure.by_node(class_factors(structure, shares, reached, sizes))
+        shares = torch.where(reached[:, None], normalise(shares * factors), shares)
+    predicted = torch.where(reached, classes[shares.max(1).indices], -1)
+    return Prediction(predicted, shares.to(dtype), classes)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import gather, scatter_sum, working_dtype
-from torchgsp.graph import Adjacency, Graph, as_labelled
+from torchgsp.graph import Adjacency, Graph, as_labelled, operation
 from torchgsp.learning import contraction
 from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 
@@ -18,6 +18,7 @@ _LONGEST_WALK = 1e13
 _Extension = Callable[[Tensor], Tensor]
 
 
+@operation
 def interpolate(
     graph: Graph,
     values: ArrayLike,
@@ -83,9 +84,7 @@ def extension(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extens
 
 
 def _direct(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extension:
-    components = adjacency.components()
-    counts = scatter_sum(mask.to(torch.int32), components, int(components.max()) + 1)
-    free = ~mask & (counts > 0)[components]
+    free = ~mask & (adjacency.sum_over_component(mask.to(torch.int32)) > 0)
     matrix, scale = adjacency.normalized(), adjacency.scale[:, None]
     system = System(matrix, 0.0, torch.ones((), dtype=torch.float64), free)
     weight = scale.detach()[:, 0]

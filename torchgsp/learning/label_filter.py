@@ -10,7 +10,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import working_dtype
-from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal
+from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, operation
 from torchgsp.linalg import Stopping, System, solve, solve_sweep
 
 MAX_ALPHA = 1e10
@@ -41,6 +41,7 @@ def degree_power(adjacency: Adjacency, sigma: Tensor) -> tuple[Tensor, bool]:
     return exponent.exp(), decades < 8
 
 
+@operation
 def ssl_filter(
     graph: Graph,
     y: ArrayLike,
@@ -91,6 +92,7 @@ def ssl_filter(
     return filtered.to(y.dtype).view(y.shape)
 
 
+@operation
 def ssl_sweep(
     graph: Graph,
     y: ArrayLike,

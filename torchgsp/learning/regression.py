@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Structure, working_dtype
+from torchgsp.engine import Structure, opaque, working_dtype
 from torchgsp.graph import Adjacency, Graph, as_labelled
 from torchgsp.learning.geodesic import krige
 from torchgsp.learning.harmonic import extension
@@ -23,6 +23,7 @@ _ENOUGH_HELD_OUT = 1000
 _BLOCK_ELEMENTS = 1 << 22
 
 
+@opaque
 def regress(
     graph: Graph, values: ArrayLike, mask: ArrayLike, *, parts: Collection[str] = tuple(_PRIORS)
 ) -> Tensor:

@@ -19,6 +19,7 @@ from torchgsp.engine import gather, scatter_max
 from torchgsp.graph import Adjacency
 from torchgsp.learning.frontier import Frontier
 from torchgsp.learning.label_filter import degree_power
+from torchgsp.learning.sources import Sources
 from torchgsp.linalg import ConvergenceError, Stopping, SymmetricMatrix, System, solve
 
 
@@ -47,25 +48,24 @@ class _Rows(NamedTuple):
 def label_shares(
     adjacency: Adjacency,
     matrix: SymmetricMatrix,
-    labelled: Tensor,
-    columns: Tensor,
+    labels: Sources,
     alpha: Tensor,
     sigma: Tensor,
     dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor]:
     """Return the ``(N, K)`` shares, uniform where no label reaches, and which nodes one reaches.
 
-    Node ``labelled[k]`` is in class ``columns[k]``. ``matrix`` is the normalised adjacency, or
-    that with some components weakened.
+    ``matrix`` is the normalised adjacency, or that with some components weakened.
     """
-    scale, num_classes = adjacency.scale, int(columns.max()) + 1
+    labelled, columns = labels.nodes, labels.columns
+    scale, num_classes = adjacency.scale, len(labels.classes)
     power, _ = degree_power(adjacency, sigma)
     later = _DOUBLE if dtype == torch.float64 else _LATER_SINGLE
     fits_single = dtype == torch.float32 and float(alpha.detach()) <= _SINGLE_PRECISION_ALPHA
     first = _FIRST_SINGLE if fits_single else later
 
     # Shares do not depend on the overall size, so choose one that float32 can hold.
-    strengths = gather(power, labelled)
+    strengths = gather(power, labelled) * labels.weights
     strengths = strengths / strengths.detach().max()
     rhs = scale.new_zeros((len(scale), num_classes), dtype=first.dtype)
     rhs.index_put_((labelled, columns), strengths.to(first.dtype))

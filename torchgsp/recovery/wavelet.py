@@ -22,7 +22,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root, working_dtype
-from torchgsp.graph import Labelled, as_columns, as_labelled
+from torchgsp.graph import Labelled, as_columns, as_labelled, operation
 from torchgsp.linalg import synthesise
 from torchgsp.recovery import dictionary, prox, splitting
 from torchgsp.recovery.dual import Equation, solve_dual
@@ -60,6 +60,7 @@ class _Options(NamedTuple):
     steps: int | None
 
 
+@operation
 def wavelet_lasso(
     wavelets: Wavelets,
     values: ArrayLike,
@@ -103,6 +104,7 @@ def wavelet_lasso(
     return _recover(wavelets, labelled, prox.shrink, tau, lam, False, options)
 
 
+@operation
 def wavelet_mixed_norm(
     wavelets: Wavelets,
     values: ArrayLike,

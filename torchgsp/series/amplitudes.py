@@ -11,6 +11,7 @@ from torchgsp.graph import Adjacency, Graph, require_graph
 from torchgsp.learning import ssl_filter
 from torchgsp.learning.label_filter import MAX_ALPHA, require_alpha, result_dtype
 from torchgsp.learning.shares import label_shares
+from torchgsp.learning.sources import Sources
 from torchgsp.linalg import SymmetricMatrix
 from torchgsp.series.anchors import most_distant
 from torchgsp.spectral import fourier_basis
@@ -82,8 +83,9 @@ def node_amplitudes(
         require_alpha(alpha)
     if len(pairs) == 0:
         return graph.edge_weight.new_zeros(graph.num_nodes, dtype=dtype)
-    sides = torch.arange(2, device=graph.device).repeat(len(pairs))
-    shares, _ = label_shares(adjacency, matrix, pairs.flatten(), sides, alpha, sigma, torch.float64)
+    sides, nodes = torch.arange(2, device=graph.device), pairs.flatten()
+    sources = Sources(nodes, sides.repeat(len(pairs)), sides, torch.ones_like(nodes).double())
+    shares, _ = label_shares(adjacency, matrix, sources, alpha, sigma, torch.float64)
     return (shares[:, 0] - shares[:, 1]).to(dtype)
 
 

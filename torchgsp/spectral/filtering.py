@@ -9,14 +9,23 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import without_autocast, working_dtype
-from torchgsp.graph import LAPLACIANS, Graph, as_columns, as_finite_signal, spectrum
-from torchgsp.linalg import analyse
+from torchgsp.graph import (
+    LAPLACIANS,
+    Adjacency,
+    Graph,
+    as_columns,
+    as_finite_signal,
+    operation,
+    spectrum,
+)
+from torchgsp.linalg import SymmetricMatrix, analyse
 from torchgsp.spectral import approximation
 
 Response = Callable[[Tensor], Tensor]
 """Maps ``(M,)`` eigenvalues to ``(M,)`` gains, or to ``(M, J)`` for a bank."""
 
 
+@operation
 def spectral_filter(
     graph: Graph,
     x: ArrayLike,
@@ -62,18 +71,54 @@ def spectral_filter(
     def sampler(count: int) -> Tensor:
         nonlocal bank_shape
         eigenvalues = tops[:, None] * approximation.nodes(count, graph.device)
-        gains = _gains(response, eigenvalues.flatten().to(dtype))
+        gains = sample_response(response, eigenvalues.flatten().to(dtype))
         bank_shape = tuple(gains.shape[1:])
         return gains.reshape(*eigenvalues.shape, -1)
 
     coefficients = approximation.fit(sampler, order, tol, jackson)
-    columns = as_columns(x).to(dtype)
-    if laplacian == "random_walk":
-        scale = adjacency.scale.to(dtype)[:, None]
-        filtered = analyse(matrix, coefficients, columns / scale) * scale[..., None]
-    else:
-        filtered = analyse(matrix, coefficients, columns)
-    return filtered.to(x.dtype).view(*x.shape, *bank_shape)
+    return _apply(adjacency, laplacian, matrix, coefficients, x).view(*x.shape, *bank_shape)
+
+
+@operation
+def chebyshev_filter(
+    graph: Graph,
+    x: ArrayLike,
+    coefficients: ArrayLike,
+    laplacian: str = "combinatorial",
+    *,
+    lmax: ArrayLike | None = None,
+) -> Tensor:
+    """Return ``sum(coefficients[k] * T_k(2 L / lmax - I) @ x)``.
+
+    ``coefficients`` is ``(order + 1,)``, or ``(order + 1, J)`` for a bank. The rest is as in
+    :func:`spectral_filter`.
+
+    Example:
+        >>> chebyshev_filter(Graph.from_edges([[0], [1]]), [1, 0], [0.5, -0.5], lmax=2)
+        tensor([0.5000, 0.5000])
+    """
+    x = as_finite_signal(graph, x, "x")
+    checks.require_choice(laplacian, "laplacian", LAPLACIANS)
+    given = checks.as_parameter(coefficients, "coefficients", graph.device)
+    if given.ndim not in (1, 2) or given.numel() == 0:
+        raise ValueError(
+            f"coefficients must have shape (order + 1,) or (order + 1, J), not {tuple(given.shape)}"
+        )
+    checks.require_between(given, "coefficients")
+    adjacency = graph._adjacency()
+    matrix, _ = spectrum.on_unit_interval(adjacency, laplacian, lmax)
+    filtered = _apply(adjacency, laplacian, matrix, given.reshape(1, len(given), -1), x)
+    return filtered.view(*x.shape, *given.shape[1:])
+
+
+def _apply(
+    adjacency: Adjacency, laplacian: str, matrix: SymmetricMatrix, coefficients: Tensor, x: Tensor
+) -> Tensor:
+    columns = as_columns(x).to(working_dtype(x.dtype))
+    if laplacian != "random_walk":
+        return analyse(matrix, coefficients, columns).to(x.dtype)
+    scale = adjacency.scale.to(columns.dtype)[:, None]
+    return (analyse(matrix, coefficients, columns / scale) * scale[..., None]).to(x.dtype)
 
 
 def relative_tops(bounds: Tensor) -> Tensor:
@@ -111,7 +156,8 @@ def wiener_denoise(
     return spectral_filter(graph, y, response, **options)
 
 
-def _gains(response: Response | Sequence[Response], eigenvalues: Tensor) -> Tensor:
+def sample_response(response: Response | Sequence[Response], eigenvalues: Tensor) -> Tensor:
+    """Return the checked float64 gains of a response or a bank."""
     if isinstance(response, Sequence | torch.nn.ModuleList) and not isinstance(response, str):
         members = [_evaluate(member, eigenvalues, "response") for member in response]
         if not members or any(member.ndim != 1 for member in members):

@@ -11,6 +11,7 @@ from torchgsp.graph import (
     Graph,
     as_columns,
     as_finite_signal,
+    operation,
     require_graph,
     spectrum,
 )
@@ -39,6 +40,7 @@ class Wavelets:
         order: The degree of the Chebyshev polynomials, or ``None`` to choose it from ``tol``.
         lmax: An upper bound on the spectrum, instead of :meth:`Graph.lmax`.
         scales: The ``t`` of each wavelet ``g(t λ)``, for the first four kernels.
+        relative: Whether ``scales`` are in units of ``1 / lmax``, which suit every graph.
         tol: The largest error of a kernel, over the bank's peak, if ``order`` is ``None``.
 
     Example:
@@ -62,6 +64,7 @@ class Wavelets:
         lmax: ArrayLike | None = None,
         *,
         scales: ArrayLike | None = None,
+        relative: bool = False,
         tol: float = 5e-3,
     ) -> None:
         self.graph = require_graph(graph)
@@ -70,6 +73,7 @@ class Wavelets:
         self._order = approximation.require_order(order)
         self._tol = checks.require_fraction(tol, "tol")
         self._lmax = lmax
+        self._is_relative = relative or scales is None
         self._scales = None if scales is None else checks.as_floats(scales, "scales")
         self._n_scales = self._count_scales(n_scales)
         self._memo = Memo()
@@ -102,7 +106,7 @@ class Wavelets:
         """Return the Laplacian on [-1, 1] and the bank's coefficients, as they are now."""
         adjacency = self.graph._adjacency()
         matrix, bounds = spectrum.on_unit_interval(adjacency, self._laplacian, self._lmax)
-        tops = relative_tops(bounds) if self._scales is None else (bounds > 0).double()
+        tops = relative_tops(bounds) if self._is_relative else (bounds > 0).double()
 
         def sampler(count: int) -> Tensor:
             return self._gains(tops[:, None] * approximation.nodes(count, tops.device), bounds)
@@ -119,20 +123,23 @@ class Wavelets:
             scales = (design.scales or torch.ones)(self._n_scales).to(bounds)
         else:
             checks.require_positive(self._scales, "scales")
-            scales = self._scales.to(bounds) * bounds[:, None, None]
+            scales = self._scales.to(bounds) * (1 if self._is_relative else bounds[:, None, None])
         return design.gains(relative[..., None], scales)
 
+    @operation
     def analysis(self, x: ArrayLike) -> Tensor:
         """Return the coefficients ``W x`` of an ``(N, ...)`` signal."""
         x = as_finite_signal(self.graph, x, "x")
         result = analyse(*self._polynomials(), as_columns(x).to(working_dtype(x.dtype)))
         return result.to(x.dtype).view(*x.shape, self._n_scales + 1)
 
+    @operation
     def adjoint(self, coefficients: ArrayLike) -> Tensor:
         """Return ``W* c``: the sum of the atoms, weighted by the coefficients."""
         given, flat = self._as_coefficients(coefficients)
         return synthesise(*self._polynomials(), flat).to(given.dtype).view(given.shape[:-1])
 
+    @operation
     def inverse(self, coefficients: ArrayLike, rtol: float | None = None) -> Tensor:
         """Return ``(W* W)^-1 W* c``, the signal whose coefficients are nearest to ``c``.
 
