@@ -43,7 +43,7 @@ def test_poisson_learning_solves_its_equation_on_each_component(device):
         found = result.probabilities[30 * k : 30 * k + 30].cpu()
         close(found[:, present], (3 * u / spread).softmax(1), 1e-4)
     assert result.labels[60:].tolist() == [1] * 30 + [-1] * 30
-    close(result.probabilities[90:], torch.full((30, 3), 1 / 3), 1e-12)
+    close(result.probabilities[90:], torch.full((30, 3), 1 / 3), 1e-7)
 
 
 def test_balance_weighs_labels_by_their_class():

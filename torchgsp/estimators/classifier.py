@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
@@ -22,8 +23,8 @@ class LabelSpreading(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
 
     Args:
         kernel: ``"rbf"`` joins all pairs by ``exp(-gamma d²)``; ``"knn"`` is
-            :meth:`Graph.from_points`; with ``"precomputed"``, ``X`` is the adjacency, and new points
-            are rows of weights to the training points; a function of two arrays returns those.
+            :meth:`Graph.from_points`; with ``"precomputed"``, ``X`` is the adjacency, and a new
+            point is its weights to the training points; a function of two arrays returns those.
         gamma: For ``"rbf"``.
         n_neighbors: For ``"knn"``.
         alpha: Scikit-learn's, between 0 and 1, which is ``α / (1 + α)`` for :func:`classify`'s α;
@@ -61,13 +62,17 @@ class LabelSpreading(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
         self.alpha, self.sigma = alpha, sigma
         self.max_iter, self.tol, self.n_jobs, self.device = max_iter, tol, n_jobs, device
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # The checks' precomputed matrix is a linear kernel, which joins everything alike.
+        tags.classifier_tags.poor_score = self.kernel == "precomputed"
+        return tags
+
     def fit(self, X: Any, y: Any) -> Self:
         """Build the graph, and classify its points."""
         alpha = self.alpha
         if alpha != "auto" and not (isinstance(alpha, numbers.Real) and 0 < float(alpha) < 1):
-            raise ValueError(
-                f"alpha must lie strictly between 0 and 1, or be 'auto', not {alpha!r}"
-            )
+            raise ValueError(f"alpha must lie between 0 and 1, or be 'auto', not {alpha!r}")
         is_labelled, known = _labelled(y)
         check_classification_targets(known)
         self._fit_graph(X)
@@ -122,6 +127,8 @@ class LabelSpreading(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
 def _labelled(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return which points have a label, and those labels."""
     y = column_or_1d(y, warn=True)
+    if y.dtype.kind in "fO":
+        assert_all_finite(y, input_name="y")
     # In an array of strings, NumPy has turned -1 into one.
     is_labelled = np.not_equal(y, "-1" if y.dtype.kind == "U" else -1)
     if not is_labelled.any():

@@ -15,6 +15,7 @@ from torchgsp.linalg import Stopping, System, solve
 
 _MOST_COLUMNS = 128
 _MOST_ELEMENTS = 30_000_000
+_FOLDS = 10
 _FEWEST_FOLDS = 5
 _ENOUGH_HELD_OUT = 1000
 _RTOL = 1e-5
@@ -75,6 +76,7 @@ def _folds(sources: Sources, num_nodes: int) -> tuple[Tensor, int]:
     """Deal the labels into folds, class by class. Return them, and how many are held out."""
     count = len(sources.nodes)
     columns = min(_MOST_COLUMNS, _MOST_ELEMENTS // num_nodes)
-    folds = count if count <= columns else max(_FEWEST_FOLDS, columns // len(sources.classes))
+    enough = min(columns // len(sources.classes), max(_FOLDS, count // _ENOUGH_HELD_OUT))
+    folds = count if count <= columns else max(_FEWEST_FOLDS, enough)
     fold = sources.columns.argsort(stable=True).argsort() % folds
     return fold, min(folds, math.ceil(_ENOUGH_HELD_OUT * folds / count))
