@@ -18,7 +18,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_without_warnings(tmp_path)
     from hatchling.builders.wheel import WheelBuilder
 
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    program = "import torchgsp.demo as demo; print(demo.__file__); demo.main()"
+    program = "import torchgsp.cli as cli; print(cli.__file__); cli.main(['demo'])"
     result = subprocess.run(
         [sys.executable, "-c", program],
         cwd=tmp_path,

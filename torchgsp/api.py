@@ -1,7 +1,7 @@
 """The names that ``torchgsp`` exports."""
 
 from torchgsp import generators, nn, recovery
-from torchgsp.files import read_graph
+from torchgsp.files import read_graph, read_labels, read_values
 from torchgsp.graph import Graph
 from torchgsp.learning import (
     Prediction,
@@ -66,6 +66,8 @@ __all__ = [
     "progress",
     "random_walks",
     "read_graph",
+    "read_labels",
+    "read_values",
     "recovery",
     "regress",
     "responses",

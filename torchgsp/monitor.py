@@ -78,8 +78,8 @@ class Task:
         """Say how much of the work is done."""
         if self._watch is not None and self._watch.leaders[:1] in ([], [self]):
             bar = self._watch.bar
-            bar.desc, bar.n = self._history.name, min(max(share, 0.0), 1.0)
-            bar.update(0)
+            bar.desc = self._history.name
+            bar.update(min(max(share, 1e-9), 1 - 1e-9) - bar.n)
 
     def converge(self, iteration: int, residual: float, goal: float) -> None:
         """Record a relative residual, which is on its way from 1 to ``goal``."""

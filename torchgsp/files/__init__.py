@@ -1,14 +1,6 @@
-"""Graphs and labels in users' files."""
+"""Graphs, labels and values in users' files. Tables need pandas."""
 
-import os
+from torchgsp.files.graphs import read_edges, read_graph
+from torchgsp.files.nodes import read_labels, read_values
 
-import scipy.io
-
-from torchgsp.graph import Graph
-
-__all__ = ["read_graph"]
-
-
-def read_graph(path: str | os.PathLike[str]) -> Graph:
-    """Read a Matrix Market file."""
-    return Graph(scipy.io.mmread(path))
+__all__ = ["read_edges", "read_graph", "read_labels", "read_values"]

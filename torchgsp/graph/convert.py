@@ -25,6 +25,11 @@ class Edges(NamedTuple):
     node_ids: Sequence[Hashable] | None = None
     positions: Tensor | None = None
 
+    def to(self, device: torch.device) -> "Edges":
+        """Move the parts that are tensors."""
+        moved: list[Any] = [part.to(device) if isinstance(part, Tensor) else part for part in self]
+        return Edges(*moved)
+
 
 def _is_instance(value: object, module: str, name: str) -> bool:
     # A value can be of a library's class only if that library is loaded.

@@ -231,9 +231,7 @@ class Graph:
             raise TypeError(f"a graph's dtype must be a floating one, not {weights.dtype}")
         if weights.device == self.device:
             return self if weights is self._weights else self.with_weights(weights)
-        parts = self._parts()._replace(edge_weight=weights)
-        moved: list[Any] = [p.to(weights.device) if isinstance(p, Tensor) else p for p in parts]
-        return self._from(Edges(*moved))
+        return self._from(self._parts()._replace(edge_weight=weights).to(weights.device))
 
     def _parts(self) -> Edges:
         edges = self._edges

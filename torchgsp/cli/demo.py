@@ -10,11 +10,13 @@ from torchgsp.learning import classify
 _LABELS_A_CLASS = 5
 
 
-def main() -> None:
+def main(device: torch.device) -> None:
     """Print the accuracy and the time."""
-    from sklearn.datasets import load_digits
+    try:
+        from sklearn.datasets import load_digits
+    except ImportError as error:
+        raise ImportError("the demo needs scikit-learn: run `pip install scikit-learn`") from error
 
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     images, digits = (torch.tensor(array, device=device) for array in load_digits(return_X_y=True))
     labels = torch.full_like(digits, -1)
     for digit in range(10):
@@ -27,7 +29,3 @@ def main() -> None:
     print(f"{len(digits)} digits, {int((labels >= 0).sum())} of them labelled, on {device}")
     print(f"accuracy on the others: {accuracy:.1%}")
     print(f"time to build the graph and classify: {elapsed:.3f} s")
-
-
-if __name__ == "__main__":
-    main()

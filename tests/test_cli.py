@@ -1,0 +1,180 @@
+import csv
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import torchgsp as tg
+from torchgsp import monitor
+from torchgsp.cli import commands, main
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    Path("edges.csv").write_text("from,to\n007,=1+1\n=1+1,NA\nNA,Zoë\nx,y\n", "utf-8")
+    Path("labels.csv").write_text("node,label\n007,@cats\nZoë,-1\n", "utf-8")
+    Path("values.csv").write_text("node,+kg\n007,1\nZoë,-2\n", "utf-8")
+
+
+def run(*arguments):
+    assert main([*map(str, arguments), "-o", "out.csv"]) == 0
+    with open("out.csv", encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, encoding="utf-8")
+
+
+def test_classify_writes_the_users_names_as_text():
+    header, *rows = run("classify", "edges.csv", "labels.csv")
+    assert header == ["node", "label", "confidence"]
+    assert [row[:2] for row in rows[:4]] == [
+        ["007", "'@cats"],
+        ["'=1+1", "'@cats"],
+        ["NA", "-1"],
+        ["Zoë", "-1"],
+    ]
+    assert all(0.5 < float(row[2]) <= 1 for row in rows[:4])
+    assert rows[4:] == [["x", "", ""], ["y", "", ""]]
+
+
+@pytest.mark.parametrize("tunes", [False, True])
+def test_lastfm_gets_the_result_of_the_library(dataset, tunes):
+    data, raw = dataset("lastfm_asia"), Path(os.environ["TORCHGSP_DATA"], "raw")
+    header, *lines = (raw / "lastfm_asia_target.csv").read_text().splitlines()
+    Path("known.csv").write_text("\n".join([header, *np.array(lines)[data["train_mask"]]]))
+    files = raw / "lastfm_asia_edges.csv", "known.csv"
+    table = np.array(run("classify", *files, "--device", "cpu", *["--tune"] * tunes)[1:], float)
+
+    graph = tg.Graph.from_edges(data["edge_index"])
+    labels = np.where(data["train_mask"], data["y"], -1)
+    expected = tg.classify(graph, labels, **(tg.tune(graph, labels) if tunes else {}))
+    np.testing.assert_array_equal(table[:, :2].T, [np.arange(7624), expected.labels])
+    np.testing.assert_allclose(table[:, 2], expected.probabilities.amax(1), atol=1e-4)
+
+
+def test_regress():
+    header, *rows = run("regress", "edges.csv", "values.csv", "--harmonic")
+    assert header == ["node", "'+kg"]
+    assert [float(row[1]) for row in rows] == pytest.approx([1, 0, -1, -2, -0.5, -0.5])
+    assert [row[1] for row in run("regress", "edges.csv", "values.csv")[1:5:3]] == ["1.0", "-2.0"]
+
+
+def test_wavelets():
+    Path("path.txt").write_text("1 2\n2 3\n")
+    Path("signal.csv").write_text("id,a,b\n3,4,0\n1,1,0\n2,2,1\n")
+    header, *rows = run("wavelets", "path.txt", "signal.csv", "--scales", 1)
+    assert header == ["node", "a_scaling", "a_wavelet_1", "b_scaling", "b_wavelet_1"]
+    expected = tg.Wavelets(tg.generators.path(3), 1).analysis([[1.0, 0], [2, 1], [4, 0]])
+    np.testing.assert_allclose(np.array(rows, float)[:, 1:], expected.flatten(1), atol=1e-6)
+
+
+def test_series():
+    Path("ring.txt").write_text("".join(f"{k} {(k + 1) % 6}\n" for k in range(6)))
+    header, *rows = run("series", "ring.txt", "--directed", "--length", 9, "--walks", 2)
+    assert header == ["walk", "step", "node", "amplitude"]
+    ring = tg.generators.cycle(6, directed=True)
+    expected = tg.graph_to_series(ring, 9, 2, torch.Generator().manual_seed(0))
+    table = np.array(rows, float).reshape(2, 9, 4)
+    np.testing.assert_allclose(table[..., 3], expected, atol=1e-6)
+    assert (np.diff(table[..., 2]) % 6 == 1).all()
+
+
+def test_the_module_runs_and_writes_to_standard_output():
+    result = python("-m", "torchgsp", "classify", "edges.csv", "labels.csv")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "\nZoë,-1," in result.stdout
+
+
+@pytest.mark.parametrize("program", [["-m", "torchgsp"], ["bin/torchgsp"]])
+def test_help_does_not_import_torch(program):
+    Path("bin").mkdir()
+    Path("bin/torchgsp").write_text("from torchgsp.cli import main\nmain()")
+    result = python("-X", "importtime", *program, "classify", "--help")
+    assert "--tune" in result.stdout
+    imported = {line.split()[-1] for line in result.stderr.splitlines()}
+    assert not imported & {"torch", "numpy"}
+
+
+def test_a_package_that_is_run_with_dash_m_gets_every_name():
+    Path("program").mkdir()
+    Path("program/__init__.py").write_text(
+        "import torchgsp as tg\nprint(tg.Graph([[0]]).num_nodes)"
+    )
+    Path("program/__main__.py").touch()
+    assert python("-m", "program").stdout == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("classify none.csv labels.csv", "none.csv: No such file"),
+        ("classify edges.csv edges.csv", "edges.csv: "),
+        ("classify edges.csv labels.csv --alpha -1", "alpha is -1"),
+        ("classify edges.csv labels.csv --tune --alpha 3", "--tune chooses --alpha"),
+        ("classify edges.csv labels.csv --device cuda:99", "the device 'cuda:99'"),
+        ("classify edges.csv labels.csv --columns 0,5", "no column 5"),
+        ("classify edges.csv labels.csv -o none/out.csv", "none/out.csv: No such file"),
+        ("classify edges.csv labels.csv -o labels.csv", "is an input"),
+        ("regress edges.csv labels.csv", "line 2 has the value '@cats'"),
+        ("wavelets edges.csv values.csv", "no value for node '=1+1', 'NA', 'x', 'y'"),
+    ],
+)
+def test_an_error_is_one_line_and_harms_no_file(capsys, arguments, message):
+    Path("edges.csv").write_text(Path("edges.csv").read_text("utf-8") + "x,NA\n", "utf-8")
+    Path("out.csv").write_text("earlier")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    command, *rest = arguments.split()
+    assert main([command, "-o", "out.csv", *rest]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_wrong_arguments_are_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["classify", "edges.csv"])
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_the_output_whole(monkeypatch, request, number):
+    def write(stream, result):
+        stream.write("half of it")
+        stream.flush()
+        signal.raise_signal(number)
+
+    # A shell's background jobs start with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    monkeypatch.setattr(commands, "write", write)
+    Path("out.csv").write_text("earlier")
+    assert main(["classify", "edges.csv", "labels.csv", "-o", "out.csv"]) == 130
+    assert Path("out.csv").read_text() == "earlier"
+    assert len(list(Path().iterdir())) == 4
+
+
+def test_a_replaced_output_keeps_its_link_and_its_permissions():
+    Path("private.csv").touch(0o600)
+    Path("out.csv").symlink_to("private.csv")
+    run("classify", "edges.csv", "labels.csv")
+    assert Path("private.csv").read_text("utf-8").startswith("node,")
+    assert Path("private.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_long_work_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr(monitor, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(monitor, "_REFRESH_SECONDS", 0)
+    run("classify", "edges.csv", "labels.csv", "--progress")
+    shown = capsys.readouterr().err
+    assert all(stage in shown for stage in ("reading", "conjugate gradient", "writing"))

@@ -1,0 +1,85 @@
+"""A signal, drawn on its graph."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.graph import Graph, require_graph
+from torchgsp.plot.common import as_array, axes, colours, styled
+from torchgsp.plot.drawing import layout
+
+_MOST_EDGES = 200_000
+_RASTER_FROM = 5000
+
+
+def signal(
+    graph: Graph,
+    values: ArrayLike | None = None,
+    ax: Axes | None = None,
+    *,
+    positions: ArrayLike | None = None,
+    highlight: ArrayLike | None = None,
+    colorbar: bool = True,
+    **style: Any,
+) -> Axes:
+    """Draw a graph, with a value on each node as its colour.
+
+    Args:
+        graph: The graph. Above 200,000 edges, only its nodes are drawn.
+        values: ``(N,)``. Integers from -1 to 19 are classes. NaN and the class -1 are grey.
+        ax: Where to draw.
+        positions: ``(N, 2)``: by default the graph's own, or else those of :func:`layout`.
+        highlight: Nodes to circle, such as the labelled ones, as indices or a mask.
+        colorbar: Whether to add one for values that are not classes.
+        style: Arguments for the nodes' ``scatter``.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> signal(tg.generators.cycle(5), [0.0, 1, 2, 3, 4]).set_title("A ramp").get_text()
+        'A ramp'
+    """
+    size = require_graph(graph).num_nodes
+    points = _coordinates(graph, positions)
+    tensor = checks.as_tensor(np.zeros(size, int) if values is None else values, "values")
+    checks.require_shape(tensor, "values", (size,), "one for each node")
+    numbers = as_array(tensor, "values")
+    are_classes = not tensor.is_floating_point() and bool(((numbers >= -1) & (numbers < 20)).all())
+    if are_classes:
+        count = 10 if numbers.max(initial=0) < 10 else 20
+        numbers = np.where(numbers < 0, np.nan, numbers)
+        defaults = {"cmap": f"tab{count}", "vmin": -0.5, "vmax": count - 0.5}
+    else:
+        defaults = {} if "norm" in style else colours(numbers)
+
+    ax, is_large = axes(ax), size > _RASTER_FROM
+    ends = graph._edges.structure.ends[:, graph._adjacency().weight > 0].numpy(force=True)
+    if ends.shape[1] <= _MOST_EDGES:
+        # One line with gaps draws many times faster than a collection of segments.
+        gaps = np.full((ends.shape[1], 2), np.nan)
+        path = np.stack([points[ends[0]], points[ends[1]], gaps], 1).reshape(-1, 2)
+        width = float(np.clip(15 / np.sqrt(1 + ends.shape[1]), 0.1, 1))
+        ax.plot(*path.T, color="0.7", linewidth=width, zorder=1, rasterized=is_large)
+    area = float(np.clip(12_000 / max(size, 1), 0.3, 60))
+    style = styled(style, s=area, linewidths=0, zorder=2, rasterized=is_large, **defaults)
+    style["cmap"] = colormaps.get_cmap(style.get("cmap", "viridis")).with_extremes(bad="0.6")
+    nodes = ax.scatter(points[:, 0], points[:, 1], c=numbers, plotnonfinite=True, **style)
+    if highlight is not None:
+        x, y = points[checks.as_tensor(highlight, "highlight").numpy(force=True)].T
+        ax.scatter(x, y, s=25 + 2 * area, facecolors="none", edgecolors="black", zorder=3)
+    if colorbar and not are_classes:
+        ax.figure.colorbar(nodes, ax=ax, shrink=0.8)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.set_axis_off()
+    return ax
+
+
+def _coordinates(graph: Graph, positions: ArrayLike | None) -> np.ndarray:
+    given = graph.positions if positions is None else positions
+    points = as_array(layout(graph) if given is None else given, "positions")
+    if points.ndim != 2 or len(points) != graph.num_nodes:
+        raise ValueError(f"positions must have shape ({graph.num_nodes}, 2), not {points.shape}")
+    return np.column_stack([points, np.zeros((len(points), 2))])[:, :2]
