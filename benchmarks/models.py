@@ -15,7 +15,7 @@ from torch_geometric.nn import APPNP, ChebConv, global_mean_pool
 
 import torchgsp as tg
 from benchmarks import measure, tuned
-from benchmarks.label_filter import fewest_power_steps
+from benchmarks.rivals import fewest_power_steps
 from benchmarks.workloads import dataset, load
 
 

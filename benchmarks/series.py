@@ -16,7 +16,7 @@ def main():
     device = parser.parse_args().device
     torch.manual_seed(0)
     print("Millions of steps a second on 100,000 nodes: nodes alone, and amplitudes")
-    for name in SYNTHETIC:
+    for name in list(SYNTHETIC)[:4]:
         graph = load(name, 100_000, device).graph()
         for n_walks, length in (10_000, 1000), (1, 1_000_000):
             calls = (

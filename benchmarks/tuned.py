@@ -33,6 +33,10 @@ def normalized_adjacency(workload):
 
 
 def ssl_filter(matrix, y, alpha, rtol=1e-5):
+    return conjugate_gradient(matrix, y, 1 + alpha, alpha, rtol)
+
+
+def conjugate_gradient(matrix, y, diagonal, alpha, rtol, free=None):
     single = y.ndim == 1
     multiply_add = torch.addmv if single else torch.addmm
     x, r, p, q, scratch = torch.zeros_like(y), y.clone(), y.clone(), *y.new_empty(2, *y.shape)
@@ -44,7 +48,9 @@ def ssl_filter(matrix, y, alpha, rtol=1e-5):
     goal = rtol**2 * rr
     while (rr > goal).any():
         for _ in range(1 if y.is_cpu else 4):
-            multiply_add(p, matrix, p, beta=1 + alpha, alpha=-alpha, out=q)
+            multiply_add(p, matrix, p, beta=diagonal, alpha=-alpha, out=q)
+            if free is not None:
+                q.mul_(free)
             length = rr / dot(p, q).add_(1e-30)
             x.addcmul_(p, length)
             r.addcmul_(q, length, value=-1)
@@ -85,15 +91,36 @@ def adjoint(matrix, bank, inputs):
     return newer
 
 
+def at_once(function, signal):
+    return function(signal)
+
+
+def one_at_a_time(function, signal):
+    return torch.stack([function(column) for column in signal.movedim(1, 0).contiguous()], 1)
+
+
 def quicker_way(function, signal):
-    """Return a call of ``function`` on all columns at once, or on one at a time."""
-
-    def one_at_a_time():
-        return torch.stack([function(column) for column in signal.movedim(1, 0).contiguous()], 1)
-
-    def at_once():
-        return function(signal)
-
+    """Return whichever of those two ways of treating the columns is quicker."""
     column = signal[:, 0].contiguous()
-    separately = signal.shape[1] * seconds(lambda: function(column), budget=0.05)
-    return one_at_a_time if separately < seconds(at_once, budget=0.05) else at_once
+    separately = signal.shape[1] * seconds(lambda: function(column), budget=0.03)
+    return one_at_a_time if separately < seconds(lambda: function(signal), 0.03) else at_once
+
+
+def interpolate(matrix, scale, free, known, rtol):
+    """The same iteration, on the rows that are free."""
+    scale, free = (part[:, 0] if known.ndim == 1 else part for part in (scale, free))
+    rhs = (matrix @ (known / scale)).mul_(free)
+    return known + scale * conjugate_gradient(matrix, rhs, 1.0, 1.0, rtol, free)
+
+
+def lasso(matrix, bank, mask, step, thresholds, ridges, is_enough, b):
+    """FISTA, until ``is_enough(coefficients, iterations)``."""
+    thresholds, ridges = (step * b.new_tensor(k) for k in (thresholds, ridges))
+    x = ahead = b.new_zeros(*b.shape, len(ridges))
+    count = 0
+    while not is_enough(x, count):
+        residual = adjoint(matrix, bank, ahead).sub_(b).mul_(mask if b.ndim > 1 else mask[:, 0])
+        moved = torch.add(ahead, analysis(matrix, bank, residual), alpha=-step)
+        previous, x = x, moved.sub_(moved.clamp(-thresholds, thresholds)).div_(1 + ridges)
+        ahead, count = torch.lerp(x, previous, -count / (count + 3)), count + 1
+    return x

@@ -52,6 +52,25 @@ def _power_law(n):
     return _unweighted(torch.randperm(n)[pairs[:, pairs[0] != pairs[1]]], n)
 
 
+def _small_world(n):
+    ring = torch.arange(n).repeat(3)
+    ahead = (ring + torch.arange(1, 4).repeat_interleave(n)) % n
+    ahead = torch.where(torch.rand(3 * n) < 0.05, (ring + torch.randint(1, n, (3 * n,))) % n, ahead)
+    return _unweighted(torch.randperm(n)[torch.stack([ring, ahead])], n)
+
+
+def _communities(n):
+    """Groups of 500, with a mean degree of 60, a tenth of it between groups."""
+    first, offsets = torch.randint(n, (30 * n,)), torch.randint(500, (30 * n,))
+    second = torch.where(torch.rand(30 * n) < 0.1, first.roll(1), first // 500 * 500 + offsets) % n
+    return _unweighted(torch.randperm(n)[torch.stack([first, second])[:, first != second]], n)
+
+
+def _tree(n):
+    children = torch.arange(1, n)
+    return _unweighted(torch.stack([(children * torch.rand(n - 1)).long(), children]), n)
+
+
 def _unweighted(pairs, n):
     keys = torch.cat([pairs[0] * n + pairs[1], pairs[1] * n + pairs[0]]).unique()
     return torch.stack([keys // n, keys % n]), torch.ones(len(keys)), n
@@ -62,6 +81,10 @@ SYNTHETIC = {
     "mesh": _mesh,
     "shuffled-mesh": _shuffled_mesh,
     "power-law": _power_law,
+    # Nothing was tuned on these.
+    "small-world": _small_world,
+    "communities": _communities,
+    "tree": _tree,
 }
 
 
