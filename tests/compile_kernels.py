@@ -23,7 +23,7 @@ def exercise(leaves, columns, dtype):
     x, values = frame.empty(dtype), torch.ones(len(frame.layout.slots), dtype=dtype)
     operator = TritonOperator(frame, values)
     dots = operator.step_and_dot(x, x)
-    operator.update(x, x, x, x, dots, dots)
+    operator.move_solution(x, x, x, dots, dots, operator.move_residual(x, x, dots, dots))
     TritonOperator(frame, values, free=x).step(x, x, x, x, 0.1 * leaves)
     for z, w in (None, None), (None, x), (x, None), (x, x):
         operator.step(x, x, z, w)

@@ -100,7 +100,9 @@ def test_updates_leave_frozen_columns_alone(engine_device, dtype, columns):
     rr[1:2] = pq[1:2] = 0
     blocks = [frame.load(signal.to(engine_device), dtype) for signal in signals]
     scalars = (frame.pad_columns(k.to(engine_device, dtype)) for k in (rr, pq))
-    new_rr = matrix.operator(frame, dtype).update(*blocks, *scalars)
+    operator, scalars = matrix.operator(frame, dtype), list(scalars)
+    new_rr = operator.move_residual(blocks[1], blocks[3], *scalars)
+    operator.move_solution(blocks[0], blocks[2], blocks[1], *scalars, new_rr)
 
     length = (rr / pq).nan_to_num()
     x, r = x + length * p, r - length * q

@@ -11,6 +11,7 @@ from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
 from torchgsp.engine.numerics import opaque, root, without_autocast, working_dtype
+from torchgsp.engine.partition import Partition
 from torchgsp.engine.structure import MAX_NODES, Structure
 from torchgsp.engine.torch_engine import TorchOperator
 
@@ -23,6 +24,7 @@ __all__ = [
     "Layout",
     "Memo",
     "Operator",
+    "Partition",
     "Structure",
     "allocate",
     "gather",

@@ -50,13 +50,21 @@ class Operator(ABC):
         self.free = free
         self._prepare(a, b, c)
 
-    @property
-    def cg_cost(self) -> float:
-        """Roughly the time of an iteration of CG, over that of a step without dot products."""
+    def _cost(self, passes: float, launches: float) -> float:
+        """Roughly the time of a step, with that many more passes over a block and launches."""
         layout, width = self.frame.layout, self.frame.width
         gathered = len(layout.columns) * max(8, width) * (3 if layout.scattered else 1)
-        step = gathered + 2 * layout.num_rows * width + self.launch_cost
-        return 1 + (10 * layout.num_rows * width + 3 * self.launch_cost) / step
+        return gathered + (2 + passes) * layout.num_rows * width + (1 + launches) * self.launch_cost
+
+    @property
+    def cg_cost(self) -> float:
+        """The time of an iteration of CG, over that of a step without dot products."""
+        return self._cost(10, 3) / self._cost(0, 0)
+
+    @property
+    def preconditioned_cost(self) -> float:
+        """The time of an iteration with a multilevel preconditioner, over that of one without."""
+        return self._cost(30 + 40 / self.frame.width, 20) / self._cost(10, 3)
 
     @classmethod
     def frames(
@@ -96,12 +104,17 @@ class Operator(ABC):
         """Return ``x . y`` for each column."""
 
     @abstractmethod
-    def update(self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
-        """Do the vector updates of conjugate gradient in place, and return the new ``r . r``.
+    def move_residual(self, r: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
+        """Do conjugate gradient's ``r -= (rr / pq) * q``, and return the new ``r . r``.
 
-        They are ``x += (rr / pq) * p``, ``r -= (rr / pq) * q`` and ``p = r + (new rr / rr) * p``,
-        with both ratios zero in a frozen column.
+        Here and below, the ratios are zero in a column whose ``rr`` is below ``frozen_below``.
         """
+
+    @abstractmethod
+    def move_solution(
+        self, x: Tensor, p: Tensor, z: Tensor, rr: Tensor, pq: Tensor, new_rr: Tensor
+    ) -> None:
+        """Then do its ``x += (rr / pq) * p`` and ``p = z + (new_rr / rr) * p``."""
 
     @staticmethod
     @abstractmethod

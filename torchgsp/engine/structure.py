@@ -53,6 +53,17 @@ class Structure:
         """Return the edges' slots and the diagonal's."""
         return slots[: self.num_edges], slots[self.num_edges :]
 
+    def at_ends(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return ``(N, ...)`` values at each edge's lower end, and at its higher one."""
+        return gather(values, self.ends[0]), gather(values, self.ends[1])
+
+    def sum_at_ends(self, weights: Tensor) -> Tensor:
+        """Add one value an edge into both of its nodes."""
+        low, high = self.ends
+        return scatter_sum(weights, low, self.num_nodes) + scatter_sum(
+            weights, high, self.num_nodes
+        )
+
     def sum_by_graph(self, rows: Tensor) -> Tensor:
         """Add up ``(N, ...)`` values into ``(graphs, ...)``."""
         if self.batch is None:

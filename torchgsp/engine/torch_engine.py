@@ -23,6 +23,7 @@ _REORDER_FROM = 50_000
 _SORT_WINDOW = 256
 _SORT_FROM = 4096
 _CACHED_ELEMENTS = 1_500_000
+_BAG_WIDTH = 24
 
 
 class _Stripe(NamedTuple):
@@ -70,13 +71,13 @@ class TorchOperator(Operator):
             parts = row_ptr, layout.columns[entries], self.values[entries]
             self._stripes.append(_Stripe(*parts, sparse_csr(*parts, layout.num_rows)))
 
-        # embedding_bag prefetches the rows that it gathers: up to 3.5x faster than the sparse
-        # product when they are wide and out of cache, and up to 2x slower when they are not.
+        # embedding_bag has wider vectors than the sparse product, and prefetches the rows that it
+        # gathers: up to 4x faster when they are wide, and up to 2x slower when they are not.
+        misses_cache = layout.scattered and layout.num_rows * frame.width > _CACHED_ELEMENTS
         self._prefetch = (
             self.values.is_cpu
             and self.dtype == torch.float32
-            and layout.num_rows * frame.width > _CACHED_ELEMENTS
-            and frame.width >= (8 if layout.scattered else 32)
+            and frame.width >= (8 if misses_cache else _BAG_WIDTH)
         )
         self._a, self._b, self._c = (
             self.frame.spread(k.to(self.dtype)) if isinstance(k, Tensor) else k for k in (a, b, c)
@@ -164,30 +165,35 @@ class TorchOperator(Operator):
             total = self._accumulate(total, left, right)
         return self._finish(total)
 
-    def update(self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
-        xs, rs, ps, qs = (self._view(block).folded for block in (x, r, p, q))
-        rr = torch.threshold(rr, self.frozen_below, 0.0)
-        length, total = self.frame.spread(rr.div(pq).nan_to_num_(0.0, 0.0, 0.0)), None
-        for residual, image in zip(rs, qs, strict=True):
-            residual.addcmul_(image, length, value=-1)
+    def move_residual(self, r: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
+        self._rr = torch.threshold(rr, self.frozen_below, 0.0)
+        self._length, total = self.frame.spread(self._rr.div(pq).nan_to_num_(0.0, 0.0, 0.0)), None
+        for residual, image in zip(self._view(r).folded, self._view(q).folded, strict=True):
+            residual.addcmul_(image, self._length, value=-1)
             total = self._accumulate(total, residual, residual)
-        new_rr = self._finish(total)
-        kept = self.frame.spread(new_rr.div(rr).nan_to_num_(0.0, 0.0, 0.0))
-        for solution, residual, direction in zip(xs, rs, ps, strict=True):
-            solution.addcmul_(direction, length)
+        return self._finish(total)
+
+    def move_solution(
+        self, x: Tensor, p: Tensor, z: Tensor, rr: Tensor, pq: Tensor, new_rr: Tensor
+    ) -> None:
+        kept = self.frame.spread(new_rr.div(self._rr).nan_to_num_(0.0, 0.0, 0.0))
+        stripes = (self._view(block).folded for block in (x, p, z))
+        for solution, direction, residual in zip(*stripes, strict=True):
+            solution.addcmul_(direction, self._length)
             torch.addcmul(residual, direction, kept, out=direction)
-        return new_rr
 
     @staticmethod
     def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
         layout = frame.layout
-        if frame.width < 16:
-            # One wide product costs far less than many narrow ones.
-            shape = (layout.num_rows, len(u), frame.width)
-            u, v = (
-                allocate(shape, u.dtype, u.device).copy_(stack.transpose(0, 1)).flatten(1)[None]
-                for stack in (u, v)
-            )
+        width = len(u) * frame.width
+        if frame.width < 16 and width > 1:
+            # One wide product costs far less than many narrow ones, and a CPU's is up to 8x
+            # slower unless the width is a multiple of its vectors'.
+            wide = allocate((2, 1, layout.num_rows, -(-width // 8) * 8), u.dtype, u.device)
+            wide[..., width:] = 0
+            for target, stack in zip(wide[:, 0, :, :width], (u, v), strict=True):
+                target.unflatten(1, (len(u), frame.width)).copy_(stack.transpose(0, 1))
+            u, v = wide
         sums = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
         for left, right in zip(u, v, strict=True):
             torch.sparse.sampled_addmm(sums, left, right.T, out=sums)

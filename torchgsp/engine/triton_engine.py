@@ -139,12 +139,15 @@ class TritonOperator(Operator):
     def dot(self, x: Tensor, y: Tensor) -> Tensor:
         return (x * y).sum(0)
 
-    def update(self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
-        dots, frozen_below = self._update_dots, self._frozen_below
-        self._stream.launch(kernels.update_residual, r, q, rr, pq, frozen_below, dots)
-        new_rr = dots.sum(0)
-        self._stream.launch(kernels.update_direction, x, p, r, rr, pq, new_rr, frozen_below)
-        return new_rr
+    def move_residual(self, r: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
+        dots = self._update_dots
+        self._stream.launch(kernels.update_residual, r, q, rr, pq, self._frozen_below, dots)
+        return dots.sum(0)
+
+    def move_solution(
+        self, x: Tensor, p: Tensor, z: Tensor, rr: Tensor, pq: Tensor, new_rr: Tensor
+    ) -> None:
+        self._stream.launch(kernels.update_direction, x, p, z, rr, pq, new_rr, self._frozen_below)
 
     @staticmethod
     def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:

@@ -40,13 +40,9 @@ class Adjacency:
 
     def degree_without_loops(self) -> Tensor:
         """Return the diagonal of ``D - W``."""
-
-        def compute() -> Tensor:
-            size = self.structure.num_nodes
-            low, high = self.structure.ends
-            return scatter_sum(self.weight, low, size) + scatter_sum(self.weight, high, size)
-
-        return self._derived("degree without loops", compute)
+        return self._derived(
+            "degree without loops", lambda: self.structure.sum_at_ends(self.weight)
+        )
 
     @property
     def degree(self) -> Tensor:
@@ -80,8 +76,8 @@ class Adjacency:
         """Return ``D^-1/2 W D^-1/2``, with 1 for an isolated node: I less the Laplacian."""
 
         def compute() -> Tensor:
-            low, high = self.structure.ends
-            between = self.weight * gather(self.scale, low) * gather(self.scale, high)
+            low, high = self.structure.at_ends(self.scale)
+            between = self.weight * low * high
             return torch.cat([between, (self.degree == 0) + self.loops / self.mass])
 
         return self._matrix("normalized", compute)

@@ -86,7 +86,7 @@ def extension(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extens
 def _direct(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extension:
     free = ~mask & (adjacency.sum_over_component(mask.to(torch.int32)) > 0)
     matrix, scale = adjacency.normalized(), adjacency.scale[:, None]
-    system = System(matrix, 0.0, torch.ones((), dtype=torch.float64), free)
+    system = System(matrix, 0.0, torch.ones((), dtype=torch.float64), free, adjacency.scale)
     weight = scale.detach()[:, 0]
 
     # A small residual is not a small error: the error is at most the largest entry of D^-1 R

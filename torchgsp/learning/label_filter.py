@@ -159,4 +159,5 @@ def _symmetric_form(
     if power is not None:
         power = power.to(dtype)[:, None]
         rhs = rhs * power
-    return _SymmetricForm(System(adjacency.normalized(), 1.0, alpha), rhs, stopping, power)
+    system = System(adjacency.normalized(), 1.0, alpha, scale=adjacency.scale)
+    return _SymmetricForm(system, rhs, stopping, power)

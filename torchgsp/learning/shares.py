@@ -69,7 +69,7 @@ def label_shares(
     strengths = strengths / strengths.detach().max()
     rhs = scale.new_zeros((len(scale), num_classes), dtype=first.dtype)
     rhs.index_put_((labelled, columns), strengths.to(first.dtype))
-    rows = _solve_round(System(matrix, 1.0, alpha), rhs, scale, first)
+    rows = _solve_round(System(matrix, 1.0, alpha, scale=scale), rhs, scale, first)
     shares, reached = rows.shares.to(dtype), rows.settled
     if reached.all():
         return shares, reached
@@ -186,7 +186,7 @@ class _Remote(NamedTuple):
         own = torch.where(is_source, log_sources - unit, -math.inf).exp()
         rhs = (self.alpha * (matrix @ held)).scatter_add(1, classes[:, None], own[:, None])
         rhs = torch.where(free[:, None], rhs, 0.0)
-        system = System(matrix, 1.0, self.alpha, free[:, None])
+        system = System(matrix, 1.0, self.alpha, free[:, None], scale)
         new = _solve_round(system, rhs, scale, self.precision, rim)
         return new._replace(log_sums=new.log_sums + unit * new.settled)
 

@@ -3,6 +3,7 @@
 Where the spectrum fills its interval, as on meshes and neighbour graphs, CG converges no faster
 than Chebyshev iteration, whose steps need no dot products and move half the bytes. Where it has
 gaps, as on social graphs, CG is many times faster. So CG starts, and its pace decides.
+Where it crawls, as with few known values on a mesh, it goes on with a preconditioner.
 """
 
 import math
@@ -22,7 +23,13 @@ _TRIAL_ITERATIONS = 4
 _TRIAL_SHARE = 0.08
 # Above this radius (alpha = 1000), CG often speeds up late, and handing over is a bad bet.
 _LARGEST_RADIUS = 0.9991
+# Preconditioned CG takes about this many iterations to gain a factor e, and its set-up as long as
+# this many plain ones. Plain CG starts fast on any system, so it is judged only after a while.
+_PRECONDITIONED_PACE = 13
+_SET_UP_ITERATIONS = 200
+_FIRST_JUDGEMENT = 32
 
+Precondition = Callable[[Tensor], Tensor]
 Watcher = Callable[[Tensor, Tensor, Tensor], None]
 """Sees ``r``, ``r . r`` and ``p . q`` before each update. A watched run is CG to the end."""
 
@@ -30,25 +37,32 @@ Watcher = Callable[[Tensor, Tensor, Tensor], None]
 class Iteration:
     """Solves ``(I - T) x = rhs`` from zero, for a symmetric ``T`` with norm at most ``radius``.
 
-    ``operator(t, b, c)`` must return the step ``t * (T @ x) + b * x + c * z``.
+    ``operator(t, b, c)`` must return the step ``t * (T @ x) + b * x + c * z``, and
+    ``preconditioner()`` builds one, if that turns out to pay.
     """
 
     def __init__(
-        self, operator: Callable[[float, float, float], Operator], radius: float, meter: Meter
+        self,
+        operator: Callable[[float, float, float], Operator],
+        radius: float,
+        meter: Meter,
+        preconditioner: Callable[[], Precondition] | None = None,
     ) -> None:
         self._make_operator = operator
         self._system = operator(-1.0, 1.0, 0.0)
         self._radius = radius
         self._meter = meter
         self._task = Task("conjugate gradient")
+        self._make_preconditioner = preconditioner
+        self.precondition: Precondition | None = None
         self.count = 0
 
     def run(self, rhs: Tensor, goal: Tensor, limit: int, watch: Watcher | None = None) -> Tensor:
         """Iterate, ``limit`` times at most, until the residual's norms should be below ``goal``."""
         system, frame, dtype = self._system, self._system.frame, self._system.dtype
         x, r, q = frame.empty(dtype).zero_(), frame.copy(rhs, dtype), frame.empty(dtype)
-        p = frame.copy(r, dtype)
-        rr = self._first_rr = system.dot(r, r)
+        p = frame.empty(dtype)
+        rr = self._first_rr = self._restart(r, p)
         while self.count < limit:
             # Only r . r is free on every iteration: guess where the norm asked for will be met.
             excess = self._excess(r, rr, goal)
@@ -56,14 +70,16 @@ class Iteration:
             pace = _Pace(targets.clamp_(min=system.frozen_below).tolist(), system)
             while stride := min(pace.next_stride(rr.tolist()), limit - self.count):
                 self._report(rr, pace.gap)
-                if watch is None and self._should_hand_over(pace, limit):
-                    steps = self._chebyshev_steps(float(self._excess(r, rr, goal).max()))
-                    return self._chebyshev(x, r, p, q, min(steps, limit - self.count))
+                if watch is None and self.precondition is None:
+                    if self._should_hand_over(pace, limit):
+                        steps = self._chebyshev_steps(float(self._excess(r, rr, goal).max()))
+                        return self._chebyshev(x, r, p, q, min(steps, limit - self.count))
+                    if self._make_preconditioner is not None and pace.crawls():
+                        self.precondition = self._make_preconditioner()
+                        rr = self._restart(r, p)
+                        break
                 for _ in range(stride):
-                    pq = system.step_and_dot(p, q)
-                    if watch is not None:
-                        watch(r, rr, pq)
-                    rr = system.update(x, r, p, q, rr, pq)
+                    rr = self._advance(x, r, p, q, rr, watch)
                 pace.iterations += stride
                 self.count += stride
             if pace.iterations == 0:
@@ -71,13 +87,33 @@ class Iteration:
         self._report(rr, 0.0)
         return x
 
+    def _restart(self, r: Tensor, p: Tensor) -> Tensor:
+        p.copy_(r if self.precondition is None else self.precondition(r))
+        return self._system.dot(r, p)
+
+    def _advance(
+        self, x: Tensor, r: Tensor, p: Tensor, q: Tensor, rr: Tensor, watch: Watcher | None
+    ) -> Tensor:
+        """Take one iteration. With a preconditioner, ``rr`` stands for ``r . z``."""
+        system = self._system
+        pq = system.step_and_dot(p, q)
+        if watch is not None:
+            watch(r, rr, pq)
+        z, new_rr = r, system.move_residual(r, q, rr, pq)
+        if self.precondition is not None:
+            z = self.precondition(r)
+            new_rr = system.dot(r, z)
+        system.move_solution(x, p, z, rr, pq, new_rr)
+        return new_rr
+
     def _report(self, rr: Tensor, gap: float) -> None:
         if self._task.is_watched:
             self._residual = float((rr / self._first_rr).nan_to_num_(0.0).max().sqrt())
             self._task.converge(self.count, self._residual, self._residual * math.exp(-gap))
 
     def _excess(self, r: Tensor, rr: Tensor, goal: Tensor) -> Tensor:
-        return (self._meter.norm(r, self._system, rr) / goal).nan_to_num_(0.0).amax(0)
+        squares = rr if self.precondition is None else None
+        return (self._meter.norm(r, self._system, squares) / goal).nan_to_num_(0.0).amax(0)
 
     def _chebyshev_steps(self, reduction: float) -> int:
         return math.ceil(math.acosh(max(1.0, reduction)) / math.acosh(1 / self._radius))
@@ -127,6 +163,17 @@ class _Pace:
         self._longest = operator.iterations_between_checks
         self._first_gap = self.gap = self.rate = 0.0
         self.iterations = 0
+        self._operator = operator
+        self._judged_at, self._judged_gap = _FIRST_JUDGEMENT // 4, math.inf
+
+    def crawls(self) -> bool:
+        """Tell, each time the iterations have doubled, whether preconditioning would be faster."""
+        if self.iterations < 2 * self._judged_at:
+            return False
+        rate = (self._judged_gap - self.gap) / (self.iterations - self._judged_at)
+        self._judged_at, self._judged_gap = self.iterations, self.gap
+        cost = _PRECONDITIONED_PACE * self._operator.preconditioned_cost * self.gap
+        return rate * (cost + _SET_UP_ITERATIONS) < self.gap
 
     def next_stride(self, squares: list[float]) -> int:
         """Return 0 once every column is at its target, or else most of the way there."""

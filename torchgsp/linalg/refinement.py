@@ -16,6 +16,7 @@ from torchgsp.engine import Coefficient, Frame, Operator, allocate
 from torchgsp.linalg.cg import Iteration, Watcher
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.meter import Meter
+from torchgsp.linalg.multilevel import Preconditioner
 from torchgsp.linalg.stopping import Stopping
 
 _RUNS = 6
@@ -39,12 +40,14 @@ class System:
             scaling by the degrees is the Jacobi preconditioner of the unnormalised system.
         alpha: Float64, one number or one for each column.
         free: Boolean ``(N, 1)`` or ``(N, C)``. Elsewhere the solution is zero.
+        scale: ``D^-1/2``, without which there is no multilevel preconditioner.
     """
 
     matrix: SymmetricMatrix
     shift: float
     alpha: Tensor
     free: Tensor | None = None
+    scale: Tensor | None = None
 
 
 def solve_columns(
@@ -78,6 +81,7 @@ class BlockSolve:
         self.matrix, self.stopping, self.frame = system.matrix, stopping, frame
         self.meter = Meter(system.matrix.structure, frame, stopping.weight, stopping.max_norm)
         self.iterations = 0
+        self._scale, self._has_crawled = system.scale, False
         self.limit = stopping.iteration_limit(len(rhs))
         self.result_dtype = rhs.dtype
 
@@ -159,10 +163,18 @@ class BlockSolve:
             budget = min(budget, 100 + 20 * math.ceil(math.sqrt(self.stopping.condition)))
         # Chebyshev iteration cannot watch its residual, so once a run has missed, only CG goes on.
         radius = self.radius if self.iterations == 0 else 1.0
-        iteration = Iteration(partial(self.operator, dtype), radius, self.meter)
+        build = None if self._scale is None else partial(self._preconditioner, self._scale, dtype)
+        iteration = Iteration(partial(self.operator, dtype), radius, self.meter, build)
+        if self._has_crawled and build is not None:
+            iteration.precondition = build()
         x = iteration.run(rhs, goal, budget, watch)
+        self._has_crawled = iteration.precondition is not None
         self.iterations += iteration.count
         return x.nan_to_num_(0.0, 0.0, 0.0) if dtype == torch.float32 else x
+
+    def _preconditioner(self, scale: Tensor, dtype: torch.dtype) -> Preconditioner:
+        system = self.operator(torch.float64, -1.0, 1.0, 0.0)
+        return Preconditioner(self.matrix, scale.detach(), system, dtype)
 
     def _failure(self, residual: float) -> ConvergenceError:
         if self.iterations >= self.limit:
