@@ -152,6 +152,7 @@ def test_spectral_functions_on_the_triton_engine(triton_device):
 def test_the_host_seldom_waits_for_the_device(monkeypatch, alpha):
     graph, y = tg.Graph.from_edges(ring_edges(1000)), torch.randn(1000, 4)
     monkeypatch.setattr(torch_engine.TorchOperator, "iterations_between_checks", 32)
+    monkeypatch.setattr(cg._Pace, "crawls", lambda pace: False)
     reads = count_calls(monkeypatch, cg._Pace, "next_stride")
     steps = count_calls(monkeypatch, torch_engine.TorchOperator, "_step_stripe")
     close(tg.ssl_filter(graph, y, alpha), dense_filter(graph, y, alpha), 1e-4)

@@ -102,3 +102,15 @@ def test_memory_is_bounded():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         tg.Graph.from_points(**{"points": torch.rand(5, 2)} | arguments)
+
+
+@pytest.mark.parametrize("precision", ["highest", "medium"])
+def test_neighbours_that_float32_cannot_tell_apart(device, request, precision):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision(precision)
+    spreads = torch.logspace(-5, 0, 6).repeat_interleave(60)[:, None]
+    points = (torch.randn(6, 40).repeat_interleave(60, 0) + spreads * torch.randn(360, 40)).double()
+    nearest = (points[:, None] - points).norm(dim=2).topk(6, largest=False).indices[:, 1:]
+    chosen = torch.zeros(360, 360, dtype=torch.bool).scatter_(1, nearest, True)
+    found = tg.Graph.from_points(points.to(device), k=5).adjacency().to_dense() > 0
+    assert found.cpu().equal(chosen | chosen.T)

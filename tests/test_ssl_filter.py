@@ -225,7 +225,8 @@ def test_memory_is_linear_in_edges_and_signal(device, edges, columns):
     y = torch.randn(graph.num_nodes, columns, device=device)
     with LargestTensor() as largest:
         tg.ssl_filter(graph, y, 9.0).square().sum().backward()
-    assert largest.elements <= 3 * max(y.numel(), len(weights))
+    # A narrow signal is padded to eight columns for the products along the edges.
+    assert largest.elements <= max(3 * y.numel(), 3 * len(weights), 9 * len(y))
     assert weights.grad.abs().sum() > 0
 
 

@@ -79,6 +79,12 @@ def as_number(value: ArrayLike, name: str, device: torch.device) -> Tensor:
     return tensor.reshape(())
 
 
+def fits(values: Tensor, dtype: torch.dtype) -> bool:
+    """Tell whether non-negative values would neither overflow nor underflow in ``dtype``."""
+    rounded = values.to(dtype)
+    return not (rounded.isinf() | ((rounded < torch.finfo(dtype).tiny) & (values > 0))).any()
+
+
 def require_count(value: object, name: str, least: int) -> int:
     """Return a whole number of at least ``least``."""
     if isinstance(value, Tensor) and value.numel() == 1:

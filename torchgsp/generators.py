@@ -8,7 +8,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import MAX_NODES
-from torchgsp.graph import Graph, require_size
+from torchgsp.graph import Graph, require_room, require_size
 
 __all__ = [
     "barabasi_albert",
@@ -105,6 +105,7 @@ def stochastic_block(
     is_dense = p > 0.5
     hits = torch.poisson(-(-p.clamp(max=0.5)).log1p() * pairs, generator).long()
     counts = torch.where(is_dense, pairs, hits)
+    require_room(size, float(counts.sum()), device)
     block = torch.repeat_interleave(counts)
     draws = torch.rand(len(block), dtype=torch.float64, generator=generator, device=device)
     in_turn = torch.arange(len(block), device=device) - (counts.cumsum(0) - counts)[block]

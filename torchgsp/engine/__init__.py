@@ -5,11 +5,12 @@ import importlib.util
 
 import torch
 
-from torchgsp.engine.base import FROZEN_BELOW, MAX_WIDTH, Coefficient, Operator
-from torchgsp.engine.frame import Frame, allocate
+from torchgsp.engine.base import FROZEN_BELOW, MAX_WIDTH, Coefficient, Operator, block_width
+from torchgsp.engine.frame import Frame
 from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
+from torchgsp.engine.memory import allocate, require_memory
 from torchgsp.engine.numerics import opaque, root, without_autocast, working_dtype
 from torchgsp.engine.partition import Partition
 from torchgsp.engine.structure import MAX_NODES, Structure
@@ -27,8 +28,10 @@ __all__ = [
     "Partition",
     "Structure",
     "allocate",
+    "block_width",
     "gather",
     "opaque",
+    "require_memory",
     "root",
     "scatter_max",
     "scatter_sum",

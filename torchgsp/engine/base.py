@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from torchgsp.engine import memory
 from torchgsp.engine.frame import Frame
 from torchgsp.engine.structure import Structure
 from torchgsp.engine.walks import AliasTable
@@ -15,9 +16,17 @@ Coefficient = float | Tensor
 """A number, or a float64 tensor with one value for each column of a block."""
 
 MAX_WIDTH = 64
+# Of a device's memory, for the blocks that are worked on.
+_WORKING_SHARE = 0.25
 
 # A column whose squared residual is below this stops moving, well before anything underflows.
 FROZEN_BELOW = {torch.float32: 1e-30, torch.float64: 1e-280}
+
+
+def block_width(structure: Structure, element_bytes: int, widest: int = MAX_WIDTH) -> int:
+    """Return the most columns to treat at once, if each node of each takes that many bytes."""
+    fits = _WORKING_SHARE * memory.capacity(structure.device) / max(1, structure.num_nodes)
+    return int(max(1, min(widest, fits / element_bytes)))
 
 
 class Operator(ABC):
@@ -68,7 +77,7 @@ class Operator(ABC):
 
     @classmethod
     def frames(
-        cls, structure: Structure, columns: int, diagonal: bool, widest: int = MAX_WIDTH
+        cls, structure: Structure, columns: int, diagonal: bool, widest: int
     ) -> Iterator[tuple[slice, Frame]]:
         """Split the columns of a signal into blocks, which bounds the working memory."""
         for start in range(0, columns, widest):

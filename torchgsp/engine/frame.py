@@ -1,28 +1,10 @@
 """Moving signals into and out of the shape that the kernels work on."""
 
-import math
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchgsp.engine.layout import ROW_MULTIPLE, Layout
-
-_CACHE_LINE = 64
-_HUGE_PAGES_FROM = 4 << 20
-
-
-def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Return an uninitialised tensor."""
-    size = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or size < _HUGE_PAGES_FROM:
-        return torch.empty(shape, dtype=dtype, device=device)
-    # NumPy asks Linux for huge pages and torch does not; the first write is then 5x faster.
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    # Shaped in NumPy, because autograd restricts the use of results that are views.
-    element = torch.empty(0, dtype=dtype, device=device).numpy().dtype
-    return torch.from_numpy(memory[start : start + size].view(element).reshape(shape))
+from torchgsp.engine.memory import allocate
 
 
 class Frame:

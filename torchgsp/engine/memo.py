@@ -16,9 +16,10 @@ class Memo:
 
     def get(self, key: Hashable, compute: Callable[[], T], version: object = None) -> T:
         """Return the result stored under ``key``, computing it unless it is of that version."""
-        if key not in self._results or self._results[key][0] != version:
+        stored = self._results.get(key)
+        if stored is None or stored[0] != version:
             # What is first asked for under inference mode may later be saved for a backward pass.
             with torch.inference_mode(False), torch.no_grad():
-                self._results[key] = version, compute()
-        result: T = self._results[key][1]
+                stored = self._results[key] = version, compute()
+        result: T = stored[1]
         return result

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine.base import Coefficient, Operator
-from torchgsp.engine.frame import Frame, allocate
+from torchgsp.engine.frame import Frame
 from torchgsp.engine.layout import ROW_MULTIPLE, Layout, sparse_csr
+from torchgsp.engine.memory import allocate
 from torchgsp.engine.structure import Structure
 from torchgsp.engine.walks import walk_together
 
@@ -189,15 +190,20 @@ class TorchOperator(Operator):
         if frame.width < 16 and width > 1:
             # One wide product costs far less than many narrow ones, and a CPU's is up to 8x
             # slower unless the width is a multiple of its vectors'.
-            wide = allocate((2, 1, layout.num_rows, -(-width // 8) * 8), u.dtype, u.device)
-            wide[..., width:] = 0
-            for target, stack in zip(wide[:, 0, :, :width], (u, v), strict=True):
-                target.unflatten(1, (len(u), frame.width)).copy_(stack.transpose(0, 1))
-            u, v = wide
+            u, v = (_side_by_side(stack, -(-width // 8) * 8) for stack in (u, v))
         sums = sparse_csr(layout.row_ptr, layout.columns, total, layout.num_rows)
         for left, right in zip(u, v, strict=True):
             torch.sparse.sampled_addmm(sums, left, right.T, out=sums)
         total.copy_(sums.values())
+
+
+def _side_by_side(stack: Tensor, width: int) -> Tensor:
+    """Return a stack of blocks as a stack of one, padded with zeros."""
+    depth, rows, own = stack.shape
+    wide = allocate((1, rows, width), stack.dtype, stack.device)
+    wide[0, :, depth * own :] = 0
+    wide[0, :, : depth * own].unflatten(1, (depth, own)).copy_(stack.transpose(0, 1))
+    return wide
 
 
 def _add_product(target: Tensor, keep: float, matrix: Tensor, x: Tensor, factor: float) -> Tensor:

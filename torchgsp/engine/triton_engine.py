@@ -61,9 +61,9 @@ class _Tiling:
     """A launch over ``count`` items, each ``edges`` rows of a block in size."""
 
     def __init__(self, frame: Frame, count: int, elements: int, edges: int | None = None) -> None:
-        lanes = triton.next_power_of_2(frame.width)
+        lanes = 1 << (frame.width - 1).bit_length()
         rows = max(1, elements // (lanes * (edges or 1)))
-        self.programs = triton.cdiv(count, rows)
+        self.programs = -(-count // rows)
         self._device = frame.device
         self._shape = {"count": count, "WIDTH": frame.width, "LANES": lanes, "ROWS": rows}
         if edges is not None:

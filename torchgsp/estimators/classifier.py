@@ -11,6 +11,7 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from torchgsp import checks
 from torchgsp.estimators.base import GraphEstimator, Kernel
 from torchgsp.learning import classify, tune
 from torchgsp.monitor import progress
@@ -29,7 +30,8 @@ class LabelSpreading(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
         n_neighbors: For ``"knn"``.
         alpha: Scikit-learn's, between 0 and 1, which is ``α / (1 + α)`` for :func:`classify`'s α;
             or ``"auto"`` to learn the parameters with :func:`tune`.
-        max_iter, tol: Ignored: the result always has the accuracy of :func:`classify`.
+        max_iter: Ignored: the solver always converges.
+        tol: Every probability is within 1e-3; ask for less, and it is within 1e-7.
         n_jobs: For the neighbour search among sparse or new points.
         sigma: As in :func:`classify`.
         device: Where the graph is built and solved.
@@ -76,6 +78,9 @@ class LabelSpreading(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
         is_labelled, known = _labelled(y)
         check_classification_targets(known)
         self._fit_graph(X)
+        weights = self.graph_.edge_weight
+        is_single = self.tol >= 1e-3 and checks.fits(weights, torch.float32)
+        self.graph_ = self.graph_.to(torch.float32 if is_single else torch.float64)
         check_consistent_length(self.X_, is_labelled)
         labels = np.full(len(is_labelled), -1)
         self.classes_, labels[is_labelled] = np.unique(known, return_inverse=True)

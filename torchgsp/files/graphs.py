@@ -64,7 +64,6 @@ def read_edges(
     edge_index = checks.as_integers(edges.edge_index, "edge_index")
     given = torch.ones_like(edge_index[0]) if edges.edge_weight is None else edges.edge_weight
     exact = checks.as_tensor(given, "weights")
-    weights = exact.to(dtype or torch.get_default_dtype())
-    is_lost = weights.isinf() | ((weights < torch.finfo(weights.dtype).tiny) & (exact > 0))
-    weights = exact if dtype is None and is_lost.any() else weights
+    usual = torch.get_default_dtype()
+    weights = exact.to(dtype or (usual if checks.fits(exact, usual) else torch.float64))
     return edges._replace(edge_index=edge_index, edge_weight=weights)

@@ -1,7 +1,7 @@
 """Graphs: their conventions, conversions and builders."""
 
 from torchgsp.graph.adjacency import LAPLACIANS, SYMMETRIC_LAPLACIANS, Adjacency
-from torchgsp.graph.edge_list import require_size
+from torchgsp.graph.edge_list import require_room, require_size
 from torchgsp.graph.graph import Graph, require_graph
 from torchgsp.graph.labelled import Labelled, as_labelled
 from torchgsp.graph.operation import operation
@@ -19,5 +19,6 @@ __all__ = [
     "as_signal",
     "operation",
     "require_graph",
+    "require_room",
     "require_size",
 ]

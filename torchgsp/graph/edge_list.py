@@ -5,7 +5,10 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import MAX_NODES, Structure, scatter_sum
+from torchgsp.engine import MAX_NODES, Structure, require_memory, scatter_sum
+
+_BYTES_A_NODE = 64
+_BYTES_AN_EDGE = 48
 
 
 def require_size(count: int, name: str = "num_nodes") -> int:
@@ -17,6 +20,12 @@ def require_size(count: int, name: str = "num_nodes") -> int:
             "number the nodes from 0 without gaps"
         )
     return size
+
+
+def require_room(num_nodes: int, num_edges: float, device: torch.device) -> None:
+    """Raise if no operation could run on a graph with that many nodes and listed edges."""
+    what = f"a graph of {num_nodes:,} nodes and {num_edges:,.0f} listed edges"
+    require_memory(_BYTES_A_NODE * num_nodes + _BYTES_AN_EDGE * num_edges, what, device)
 
 
 class EdgeList:
@@ -43,6 +52,7 @@ class EdgeList:
         elif num_nodes is None:
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
         self.num_nodes = require_size(num_nodes)
+        require_room(self.num_nodes, edge_index.shape[1], edge_index.device)
         self._validate()
 
         self.structure, self._slots = Structure.from_pairs(

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, gather, working_dtype
+from torchgsp.graph.edge_list import require_room
 from torchgsp.monitor import Task
 
 # Above this dimension a k-d tree visits most points, and matrix products are faster.
@@ -83,16 +84,37 @@ def squared_lengths(points: Tensor, ends: Tensor) -> Tensor:
 
 
 def _nearest(points: Tensor, k: int) -> Tensor:
+    require_room(len(points), len(points) * k, points.device)
     if points.shape[1] <= _TREE_DIMENSIONS:
         found = torch.from_numpy(_query_tree(points.numpy(force=True), k + 1)).to(points.device)
     else:
-        blocks = _squared_distances(points)
-        found = torch.cat([block.topk(k + 1, largest=False).indices for _, block in blocks])
+        found = _compare_all(points, k + 1)
     # Among duplicates, a point need not be the first that is found for itself, nor found at all.
     nodes = torch.arange(len(points), device=points.device)
     is_other = found != nodes[:, None]
     is_other[:, -1] &= ~is_other.all(1)
     return torch.stack([nodes.repeat_interleave(k), found[is_other]])
+
+
+def _compare_all(points: Tensor, count: int) -> Tensor:
+    """Search in float32, which is twice as fast, and again in float64 where that leaves doubt."""
+    centred = points - points.median(0).values
+    single, lengths = centred.float(), centred.norm(dim=1)
+    blocks = _squared_distances(single, single)
+    nearest = [block.topk(min(count + 1, len(points)), largest=False) for _, block in blocks]
+    squares, found = (torch.cat(part) for part in zip(*nearest, strict=True))
+
+    # The product may have run in a lower precision than float32, so its error is measured too.
+    last = (centred - centred[found[:, count - 1]]).square().sum(1)
+    scale = (2 * lengths + last.sqrt()) ** 2
+    seen = ((squares[:, count - 1] - last).abs() / scale).nan_to_num(0, 0).max()
+    error = scale * (4 * seen).clamp(min=2 * torch.finfo(torch.float32).eps) + 1e-30
+    is_doubtful = squares[:, -1] - squares[:, count - 1] <= error
+    found = found[:, :count]
+    if is_doubtful.any():
+        blocks = _squared_distances(centred[is_doubtful], centred)
+        found[is_doubtful] = torch.cat([b.topk(count, largest=False).indices for _, b in blocks])
+    return found
 
 
 def _query_tree(points: np.ndarray, count: int) -> np.ndarray:
@@ -112,28 +134,31 @@ def _query_tree(points: np.ndarray, count: int) -> np.ndarray:
 
 
 def _within(points: Tensor, radius: float) -> Tensor:
+    sample = points[:: len(points) // 16 + 1]
+    reach = float((torch.cdist(sample, points) <= radius).sum()) / len(sample)
+    require_room(len(points), reach * len(points), points.device)
     if points.shape[1] <= _TREE_DIMENSIONS:
         pairs = KDTree(points.numpy(force=True)).query_pairs(radius, output_type="ndarray")
         return torch.from_numpy(pairs).to(points.device).T
     # Coordinates are below 2, which bounds the products' rounding; differences then decide.
     generous = radius**2 + 1e-13 * points.shape[1]
     found = []
-    for start, block in _squared_distances(points):
+    centred = points - points.median(0).values
+    for start, block in _squared_distances(centred, centred):
         rows, columns = (block <= generous).triu_(start + 1).nonzero().T
         found.append(torch.stack([rows + start, columns]))
     candidates = torch.cat(found, 1)
     return candidates[:, squared_lengths(points, candidates) <= radius**2]
 
 
-def _squared_distances(points: Tensor) -> Iterator[tuple[int, Tensor]]:
+def _squared_distances(queries: Tensor, points: Tensor) -> Iterator[tuple[int, Tensor]]:
     """Yield the first row and the values of each block of rows of the distance matrix."""
-    centred = points - points.median(0).values
-    norms = centred.square().sum(1)
+    norms = points.square().sum(1)
     rows = max(16, _BLOCK_ELEMENTS * (1 if points.is_cpu else 16) // len(points))
-    memory = centred.new_empty(min(rows, len(points)), len(points))
+    memory = points.new_empty(min(rows, len(queries)), len(points))
     task = Task("neighbour search")
-    for start in range(0, len(points), rows):
-        task.reach(start / len(points))
-        queries = centred[start : start + rows]
-        block = torch.addmm(norms, queries, centred.T, alpha=-2, out=memory[: len(queries)])
-        yield start, block.add_(norms[start : start + rows, None])
+    for start in range(0, len(queries), rows):
+        task.reach(start / len(queries))
+        own = queries[start : start + rows]
+        block = torch.addmm(norms, own, points.T, alpha=-2, out=memory[: len(own)])
+        yield start, block.add_(own.square().sum(1, keepdim=True))

@@ -15,12 +15,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchgsp.engine import gather, scatter_max
+from torchgsp.engine import allocate, block_width, gather, scatter_max
 from torchgsp.graph import Adjacency
 from torchgsp.learning.frontier import Frontier
 from torchgsp.learning.label_filter import degree_power
 from torchgsp.learning.sources import Sources
 from torchgsp.linalg import ConvergenceError, Stopping, SymmetricMatrix, System, solve
+from torchgsp.monitor import leading
 
 
 class _Precision(NamedTuple):
@@ -35,6 +36,8 @@ _LATER_SINGLE = _Precision(torch.float64, 1e-12, 1e-12, 1e-5)
 _DOUBLE = _Precision(torch.float64, 1e-14, 1e-14, 1e-8)
 _SINGLE_PRECISION_ALPHA = 300
 _LEAST_ACCURACY = 7e-4
+# The work space for each node and class, apart from the solver's.
+_ELEMENT_BYTES = 48
 
 
 class _Rows(NamedTuple):
@@ -57,6 +60,34 @@ def label_shares(
 
     ``matrix`` is the normalised adjacency, or that with some components weakened.
     """
+    num_classes = len(labels.classes)
+    widest = max(2, block_width(adjacency.structure, _ELEMENT_BYTES))
+    if num_classes <= widest:
+        return _shares(adjacency, matrix, labels, alpha, sigma, dtype)
+
+    # A class's share does not depend on how the other labels are divided, so they become one class.
+    shares = allocate((adjacency.structure.num_nodes, num_classes), dtype, labels.nodes.device)
+    with leading("classes") as task:
+        for start in range(0, num_classes, widest - 1):
+            task.reach(start / num_classes)
+            count, own = min(widest - 1, num_classes - start), labels.columns - start
+            columns = torch.where((own >= 0) & (own < count), own, count)
+            block = labels._replace(columns=columns, classes=labels.classes[: count + 1])
+            found, reached = _shares(adjacency, matrix, block, alpha, sigma, dtype)
+            found = torch.where(reached[:, None], found[:, :count], 1 / num_classes)
+            shares[:, start : start + count] = found
+    sums = shares.sum(1, keepdim=True)
+    return shares / sums if shares.requires_grad else shares.div_(sums), reached
+
+
+def _shares(
+    adjacency: Adjacency,
+    matrix: SymmetricMatrix,
+    labels: Sources,
+    alpha: Tensor,
+    sigma: Tensor,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
     labelled, columns = labels.nodes, labels.columns
     scale, num_classes = adjacency.scale, len(labels.classes)
     power, _ = degree_power(adjacency, sigma)

@@ -20,7 +20,7 @@ from torchgsp.monitor import Task
 
 # Adding every term to every output would move more bytes than the sparse product does, so terms
 # are kept, and combined by a matrix product. Sixteen were 10% faster than eight on a CPU.
-_KEPT_TERMS = 16
+KEPT_TERMS = 16
 
 _Term = tuple[Tensor, ...]
 
@@ -68,10 +68,11 @@ class Bank:
     def moments(self, terms: Tensor, inputs: Tensor) -> Tensor:
         """Return the dot product of each term with each input, shaped like the coefficients."""
         out = terms.new_empty(0)  # With `out`, a product is exempt from autocast.
+        pieces = terms.view(len(terms), self._pieces, -1).transpose(0, 1)
+        parts = torch.bmm(pieces, inputs.view(self._pieces, pieces.shape[2], -1), out=out)
         if self._graph is None:
-            return torch.mm(terms.flatten(1), inputs.flatten(0, 1), out=out)[None]
-        by_row = torch.bmm(terms.transpose(0, 1), inputs, out=out)
-        return scatter_sum(by_row, self._graph, len(self.coefficients))
+            return parts.sum(0, keepdim=True)
+        return scatter_sum(parts, self._graph, len(self.coefficients))
 
 
 class Recurrence:
@@ -87,7 +88,7 @@ class Recurrence:
     ) -> None:
         self._frame, self._dtype, self._order = frame, dtype, order
         self._task = Task("Chebyshev recurrence")
-        self._kept = min(_KEPT_TERMS, order + 3)
+        self._kept = min(KEPT_TERMS, order + 3)
         self._twice = matrix.operator(frame, dtype, 2.0, 0.0, 1.0)
         self._along = None if direction is None else direction.operator(frame, dtype, 2.0, 0.0, 1.0)
         self._rising_stack, self._rising_terms = self._stack(0)

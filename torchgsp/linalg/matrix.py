@@ -27,11 +27,15 @@ class SymmetricMatrix:
         return SymmetricMatrix(self.structure, values, self.memo)
 
     def frames(
-        self, columns: int, diagonal: bool = False, widest: int = MAX_WIDTH
+        self, columns: int, element_bytes: int = 24, diagonal: bool = False, widest: int = MAX_WIDTH
     ) -> Iterator[tuple[slice, Frame]]:
-        """Split a signal's columns into blocks; they omit a zero diagonal unless asked for."""
+        """Split a signal's columns into blocks; they omit a zero diagonal unless asked for.
+
+        ``element_bytes`` is the work space that the caller needs for each node and column.
+        """
         own = self.structure.split(self.values)[1]
         diagonal = diagonal or self.memo.get("diagonal", lambda: bool(own.any()))
+        widest = engine.block_width(self.structure, element_bytes, widest)
         return self.engine.frames(self.structure, columns, diagonal, widest)
 
     def affine(self, factors: Tensor, shift: float = 0.0) -> "SymmetricMatrix":
@@ -133,7 +137,8 @@ class _SlotProducts(torch.autograd.Function):
     def forward(u: Tensor, v: Tensor, structure: Structure) -> Tensor:
         kernels = engine.select(structure.device)
         total = u.new_zeros(structure.num_edges + structure.num_nodes, dtype=torch.float64)
-        for columns, frame in kernels.frames(structure, u.shape[1], diagonal=False):
+        widest = engine.block_width(structure, 4 * u.element_size())
+        for columns, frame in kernels.frames(structure, u.shape[1], False, widest):
             left, right = (frame.load(x[:, columns], u.dtype)[None] for x in (u, v))
             entries = u.new_zeros(len(frame.layout.slots))
             kernels.add_entry_products(frame, left, right, entries)

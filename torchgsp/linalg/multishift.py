@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import FROZEN_BELOW, Frame, allocate
-from torchgsp.linalg.refinement import BlockSolve, System
+from torchgsp.linalg.refinement import BlockSolve, System, solve_bytes
 from torchgsp.linalg.stopping import Stopping
 
 _KEPT_RESIDUALS_PER_SHIFT = 3
@@ -27,7 +27,8 @@ def solve_shifts(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
     dampings = alphas.numpy() * factors
     result = allocate((len(rhs), rhs.shape[1] * len(alphas)), rhs.dtype, rhs.device)
     solutions = result.view(*rhs.shape, len(alphas))
-    for columns, frame in system.matrix.frames(rhs.shape[1], widest=_WIDEST):
+    space = solve_bytes(stopping) + (16 + 6 * len(alphas)) * stopping.first_dtype.itemsize
+    for columns, frame in system.matrix.frames(rhs.shape[1], space, widest=_WIDEST):
         solvers = (
             BlockSolve(replace(system, alpha=alphas[k]), stopping, columns, frame, rhs)
             for k in falling

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import allocate
-from torchgsp.linalg.chebyshev import Bank, Recurrence
+from torchgsp.linalg.chebyshev import KEPT_TERMS, Bank, Recurrence
 from torchgsp.linalg.matrix import SymmetricMatrix, entries_to_slots
 
 _VALUES, _COEFFICIENTS, _X, _G = _ARGUMENTS = range(4)
@@ -93,7 +93,9 @@ def _partials(
     }
     out = {k: results[k]() for k in wanted}
 
-    for part, frame in matrix.frames(columns, _VALUES in out or direction is not None):
+    sweeps = (4 if _VALUES in out else len(wanted)) * (1 if direction is None else 2)
+    space = (sweeps * (KEPT_TERMS + 2) + 3 * filters) * dtype.itemsize
+    for part, frame in matrix.frames(columns, space, _VALUES in out or direction is not None):
         recurrence, wide = (
             Recurrence(matrix, direction, frame, dtype, order),
             frame.repeated(filters),

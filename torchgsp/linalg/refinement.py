@@ -50,6 +50,11 @@ class System:
     scale: Tensor | None = None
 
 
+def solve_bytes(stopping: Stopping) -> int:
+    """Return about the work space of a solve, for each node and column."""
+    return 24 + 7 * stopping.first_dtype.itemsize
+
+
 def solve_columns(
     system: System, rhs: Tensor, stopping: Stopping, initial: Tensor | None, row_errors: bool
 ) -> tuple[Tensor, Tensor]:
@@ -60,7 +65,7 @@ def solve_columns(
     """
     solution = allocate(rhs.shape, rhs.dtype, rhs.device)
     errors = rhs.new_zeros((len(rhs) if row_errors else 0, 1), dtype=torch.float64)
-    for columns, frame in system.matrix.frames(rhs.shape[1]):
+    for columns, frame in system.matrix.frames(rhs.shape[1], solve_bytes(stopping)):
         block = BlockSolve(system, stopping, columns, frame, rhs)
         x, residual = block.solve(None if initial is None else initial[:, columns])
         if row_errors:

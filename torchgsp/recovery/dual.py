@@ -22,13 +22,17 @@ _FLAT_ENOUGH = 0.2
 
 
 class Equation(NamedTuple):
-    """``outer`` and ``inner`` are gradients of convex functions; ``ν`` is zero outside ``mask``."""
+    """``outer`` and ``inner`` are gradients of convex functions; ``ν`` is zero outside ``mask``.
+
+    ``preconditioner`` is a positive factor for each entry of the residual.
+    """
 
     operator: LinearOperator
     outer: _Map
     inner: _Map
     b: Tensor
     mask: Tensor
+    preconditioner: Tensor | float = 1.0
 
 
 def solve_dual(
@@ -45,7 +49,7 @@ def solve_dual(
         linear = constant._replace(outer=outer, inner=inner, b=grads[0] * constant.mask)
         return (-_descend(linear, tol, max_iter)[0],)
 
-    operator, outer, inner, b, _ = live
+    operator, outer, inner, b, *_ = live
 
     def lift(point: Tensor) -> Tensor:
         # Equal in value to what the iterations accumulated, so that gradients change no result.
@@ -67,15 +71,15 @@ def _linearise(function: _Map, point: Tensor) -> _Map:
 @without_autocast
 @leading("dual conjugate gradient")
 def _descend(equation: Equation, tol: float, max_iter: int) -> tuple[Tensor, Tensor, Tensor, Info]:
-    operator, outer, inner, b, _ = equation
+    operator, outer, inner, b, _, preconditioner = equation
     problems = operator.problems
     size, nu = problems.norm(b), torch.zeros_like(b)
     lifted = operator.adjoint(nu)
     primal, own = torch.zeros_like(lifted), torch.zeros_like(b)
-    residual = direction = b
-    squares, length, iterations = size**2, torch.ones_like(size) * 1e-2, 0
+    residual, direction = b, b * preconditioner
+    squares, length, iterations = problems.dot(b, direction), torch.ones_like(size) * 1e-2, 0
     while True:
-        optimality = ratio(squares.sqrt(), size)
+        optimality = ratio(problems.norm(residual), size)
         if is_finished(optimality, tol, iterations, max_iter, "raise max_iter, or loosen tol"):
             return nu, lifted, primal, Info(iterations, optimality)
         direction = direction * problems.spread(optimality > tol, direction)
@@ -93,11 +97,12 @@ def _descend(equation: Equation, tol: float, max_iter: int) -> tuple[Tensor, Ten
         nu, lifted, primal, own, length = new_nu, new_lifted, new_primal, new_own, search.length
 
         previous, residual = residual, b - operator.forward(primal) - own
-        kept = ratio(problems.dot(residual, residual - previous), squares).clamp(min=0)
-        squares = problems.dot(residual, residual)
+        downhill = residual * preconditioner
+        kept = ratio(problems.dot(downhill, residual - previous), squares).clamp(min=0)
+        squares = problems.dot(residual, downhill)
         # An inexact search can leave the old direction pointing uphill.
         kept = kept * (squares + kept * problems.dot(residual, direction) > 0.1 * squares)
-        direction = residual.addcmul(direction, problems.spread(kept, direction))
+        direction = downhill.addcmul(direction, problems.spread(kept, direction))
         iterations += 1
 
 

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import root, working_dtype
+from torchgsp.engine import root, without_autocast, working_dtype
 from torchgsp.graph import Labelled, as_columns, as_labelled, operation
 from torchgsp.linalg import synthesise
 from torchgsp.recovery import dictionary, prox, splitting
@@ -245,6 +245,7 @@ def _recover(
         fast = dictionary.constant(matrix, bank, mask, b)
         fixed = replace(penalty, factors=penalty.factors.detach())
         constant = _equation(fast, b.detach(), fixed, level.detach(), mask, is_constrained)
+        constant = constant._replace(preconditioner=_preconditioner(fast, b))
         live, inputs = None, (b, level, factors, matrix.values, bank)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             live = _equation(operator, b, penalty, level, mask, is_constrained)
@@ -255,6 +256,18 @@ def _recover(
     return Recovery(
         labelled.restore(synthesise(matrix, bank, a)), a.to(values.dtype).view(shape), info
     )
+
+
+@torch.no_grad()
+@without_autocast
+def _preconditioner(operator: splitting.LinearOperator, b: Tensor) -> Tensor:
+    """Return the inverse row sums of the dual's Hessian, whose wavelet part is taken as 2.
+
+    Labels on weakly attached nodes are a hundred times stiffer than those on hubs.
+    """
+    lifted = operator.adjoint(torch.ones_like(b))
+    lifted[..., 1:] = 0
+    return 2 / (2 + operator.forward(lifted).abs() / _SCALING_RIDGE)
 
 
 def _solve_primal(

@@ -21,6 +21,7 @@ from torchgsp.spectral.banks import DESIGNS
 from torchgsp.spectral.filtering import relative_tops
 
 _INVERSE_RTOL = {torch.float32: 1e-6, torch.float64: 1e-11}
+_BANKS = Memo()
 
 
 class Wavelets:
@@ -115,7 +116,8 @@ class Wavelets:
             return approximation.fit(sampler, self._order, self._tol)
 
         # With its default scales, a bank is the same function of λ / lmax on every graph.
-        return matrix, self._memo.get("bank", fit, tops.tolist()) if self._scales is None else fit()
+        design = self._kernel, self._n_scales, self._order, self._tol, tops.device
+        return matrix, _BANKS.get(design, fit, tops.tolist()) if self._scales is None else fit()
 
     def _gains(self, relative: Tensor, bounds: Tensor) -> Tensor:
         design = DESIGNS[self._kernel]
