@@ -1,5 +1,6 @@
 """Each command: from its options to a table."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Hashable, Sequence
@@ -9,9 +10,9 @@ import torch
 
 from torchgsp import files, learning, series
 from torchgsp.cli import demo
+from torchgsp.cli.job import Job
 from torchgsp.cli.output import Result, as_text, replacing, write
 from torchgsp.files.source import listing
-from torchgsp.graph import Graph
 from torchgsp.monitor import progress
 from torchgsp.spectral import Wavelets
 
@@ -24,29 +25,31 @@ def run(options: Namespace) -> None:
     if options.command == "demo":
         demo.main(device)
         return
+    job = Job(options, device)
     inputs = [options.edges, *([options.table] if "table" in options else [])]
     shows_bar = sys.stderr.isatty() if options.progress is None else options.progress
     # The output is opened first, so that a wrong path is found before the work.
-    with replacing(options.output, inputs) as stream, progress(shows_bar), torch.no_grad():
-        edges = files.read_edges(
-            options.edges, options.directed, options.header, options.columns, options.decimal
-        )
-        assert edges.node_ids is not None
-        graph = Graph._from(edges.to(device))
-        write(stream, _COMMANDS[options.command](options, graph, edges.node_ids))
+    output = replacing(options.output if job.writes else os.devnull, inputs)
+    with output as stream, progress(shows_bar and job.writes), torch.no_grad():
+        job.read_graph()
+        result = _COMMANDS[options.command](options, job)
+        if job.writes:
+            write(stream, result)
 
 
 def _device(name: str | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
+        torch.empty(0, device=name)
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0][:120]
         raise ValueError(f"the device {name!r} cannot be used: {cause}") from error
+    return torch.device(name)
 
 
-def _classify(options: Namespace, graph: Graph, ids: _Ids) -> Result:
+def _classify(options: Namespace, job: Job) -> Result:
+    graph, ids = job.graph, job.ids
     given = {name: getattr(options, name) for name in ("alpha", "sigma", "method")}
     parameters = {name: value for name, value in given.items() if value is not None}
     if options.tune and parameters:
@@ -54,11 +57,12 @@ def _classify(options: Namespace, graph: Graph, ids: _Ids) -> Result:
     labels, classes = files.read_labels(
         options.table, ids, columns=options.use, skip_unknown=options.skip_unknown
     )
+    labels = job.own(labels)
     if options.tune:
         parameters = learning.tune(graph, labels)
     prediction = learning.classify(graph, labels, **parameters)
-    columns = prediction.labels.numpy(force=True)
-    confidence = prediction.probabilities.amax(1).double().numpy(force=True).round(4).astype(object)
+    columns = job.whole(prediction.labels)
+    confidence = job.whole(prediction.probabilities.amax(1).double()).round(4).astype(object)
     confidence[columns < 0] = ""
     names = as_text([*classes, ""])[columns]
     return Result(["node", "label", "confidence"], [as_text(ids), names, confidence])
@@ -71,16 +75,18 @@ def _values(options: Namespace, ids: _Ids) -> tuple[np.ndarray, list[str]]:
     )  # fmt: skip
 
 
-def _regress(options: Namespace, graph: Graph, ids: _Ids) -> Result:
+def _regress(options: Namespace, job: Job) -> Result:
+    graph, ids = job.graph, job.ids
     values, names = _values(options, ids)
     if (is_empty := np.isnan(values).all(0)).any():
         raise ValueError(f"{options.table}: the column {names[is_empty.argmax()]!r} has no value")
     method = learning.interpolate if options.harmonic else learning.regress
-    filled = method(graph, values, ~np.isnan(values)).numpy(force=True)
+    filled = job.whole(method(graph, job.own(values), ~np.isnan(job.own(values))))
     return Result(["node", *names], [as_text(ids), *filled.T])
 
 
-def _wavelets(options: Namespace, graph: Graph, ids: _Ids) -> Result:
+def _wavelets(options: Namespace, job: Job) -> Result:
+    graph, ids = job.graph, job.ids
     wavelets = Wavelets(graph, options.scales, options.kernel, options.laplacian, options.order)
     values, names = _values(options, ids)
     if len(missing := np.flatnonzero(np.isnan(values).any(1))):
@@ -88,14 +94,15 @@ def _wavelets(options: Namespace, graph: Graph, ids: _Ids) -> Result:
             f"{options.table}: no value for node {listing([ids[k] for k in missing.tolist()])}; "
             "the transform needs one on every node, which regress can supply"
         )
-    coefficients = wavelets.analysis(values).flatten(1).numpy(force=True)
+    coefficients = job.whole(wavelets.analysis(job.own(values)).flatten(1))
     bands = ["scaling", *(f"wavelet_{j + 1}" for j in range(wavelets.n_scales))]
     if len(names) > 1:
         bands = [f"{name}_{band}" for name in names for band in bands]
     return Result(["node", *bands], [as_text(ids), *coefficients.T])
 
 
-def _series(options: Namespace, graph: Graph, ids: _Ids) -> Result:
+def _series(options: Namespace, job: Job) -> Result:
+    graph, ids = job.graph, job.ids
     generator = torch.Generator().manual_seed(options.seed)
     walks = series.random_walks(graph, options.length, options.walks, generator).numpy(force=True)
     amplitudes = series.node_amplitudes(graph, options.alpha).numpy(force=True)
@@ -104,7 +111,7 @@ def _series(options: Namespace, graph: Graph, ids: _Ids) -> Result:
     return Result(names, [walk, step, as_text(ids)[nodes], amplitudes[nodes]])
 
 
-_COMMANDS: dict[str, Callable[[Namespace, Graph, _Ids], Result]] = {
+_COMMANDS: dict[str, Callable[[Namespace, Job], Result]] = {
     "classify": _classify,
     "regress": _regress,
     "wavelets": _wavelets,

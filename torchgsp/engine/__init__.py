@@ -1,4 +1,4 @@
-"""Sparse kernels: the only layer that knows a CPU from a CUDA device."""
+"""Sparse kernels: the only layer that knows a CPU from a CUDA device, or one process from many."""
 
 import functools
 import importlib.util
@@ -12,11 +12,13 @@ from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
 from torchgsp.engine.memory import allocate, require_memory
 from torchgsp.engine.numerics import opaque, root, without_autocast, working_dtype
-from torchgsp.engine.partition import Partition
+from torchgsp.engine.row_sums import Partition
 from torchgsp.engine.structure import MAX_NODES, Structure
+from torchgsp.engine.team import ALONE, Team
 from torchgsp.engine.torch_engine import TorchOperator
 
 __all__ = [
+    "ALONE",
     "FROZEN_BELOW",
     "MAX_NODES",
     "MAX_WIDTH",
@@ -27,8 +29,10 @@ __all__ = [
     "Operator",
     "Partition",
     "Structure",
+    "Team",
     "allocate",
     "block_width",
+    "for_structure",
     "gather",
     "opaque",
     "require_memory",
@@ -50,3 +54,12 @@ def select(device: torch.device) -> type[Operator]:
 
         return TritonOperator
     return TorchOperator
+
+
+def for_structure(structure: Structure) -> type[Operator]:
+    """Return the engine for a structure, which may be one process's part of a larger one."""
+    if structure.team.is_distributed:
+        from torchgsp.engine.sharded_engine import ShardedOperator
+
+        return ShardedOperator
+    return select(structure.device)

@@ -2,15 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import memory
 from torchgsp.engine.frame import Frame
 from torchgsp.engine.structure import Structure
-from torchgsp.engine.walks import AliasTable
+from torchgsp.engine.walks import AliasTable, walk_together
 
 Coefficient = float | Tensor
 """A number, or a float64 tensor with one value for each column of a block."""
@@ -25,7 +23,7 @@ FROZEN_BELOW = {torch.float32: 1e-30, torch.float64: 1e-280}
 
 def block_width(structure: Structure, element_bytes: int, widest: int = MAX_WIDTH) -> int:
     """Return the most columns to treat at once, if each node of each takes that many bytes."""
-    fits = _WORKING_SHARE * memory.capacity(structure.device) / max(1, structure.num_nodes)
+    fits = _WORKING_SHARE * structure.bytes_a_node
     return int(max(1, min(widest, fits / element_bytes)))
 
 
@@ -37,10 +35,10 @@ class Operator(ABC):
     or records gradients, and no output may alias ``x``.
     """
 
-    iterations_between_checks: ClassVar[int]
+    iterations_between_checks: int
     """The most iterations that a solver should run without reading a result on the host."""
 
-    launch_cost: ClassVar[float]
+    launch_cost: float
     """The fixed cost of a step, as the number of elements that could be streamed meanwhile."""
 
     def __init__(
@@ -59,11 +57,16 @@ class Operator(ABC):
         self.free = free
         self._prepare(a, b, c)
 
+    def _extent(self) -> tuple[float, float, bool]:
+        """The entries and the rows that a step covers, and whether they are scattered."""
+        layout = self.frame.layout
+        return len(layout.columns), layout.num_rows, layout.scattered
+
     def _cost(self, passes: float, launches: float) -> float:
         """Roughly the time of a step, with that many more passes over a block and launches."""
-        layout, width = self.frame.layout, self.frame.width
-        gathered = len(layout.columns) * max(8, width) * (3 if layout.scattered else 1)
-        return gathered + (2 + passes) * layout.num_rows * width + (1 + launches) * self.launch_cost
+        (entries, rows, is_scattered), width = self._extent(), self.frame.width
+        gathered = entries * max(8, width) * (3 if is_scattered else 1)
+        return gathered + (2 + passes) * rows * width + (1 + launches) * self.launch_cost
 
     @property
     def cg_cost(self) -> float:
@@ -134,6 +137,6 @@ class Operator(ABC):
         """
 
     @staticmethod
-    @abstractmethod
     def walk(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
         """Return the int32 nodes that ``(steps, walks)`` random ``bits`` lead to from ``nodes``."""
+        return walk_together(table, nodes, bits)

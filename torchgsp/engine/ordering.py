@@ -5,6 +5,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
 from torchgsp.engine.layout import Layout, inverse_permutation
+from torchgsp.engine.team import ALONE, Team
 
 # Mean distance between neighbours' rows, over the node count. A random order gives 1/3.
 _LOCAL_GAP = 1 / 24
@@ -13,16 +14,21 @@ _CELL_SIZE = 64
 _CELL_RADIUS = 24
 
 
-def is_local(ends: Tensor, num_nodes: int, order: Tensor | None = None) -> bool:
+def is_local(ends: Tensor, num_nodes: int, order: Tensor | None = None, team: Team = ALONE) -> bool:
     """Tell from a sample of the edges whether ``order`` keeps neighbours close."""
     sample = ends[:, :: ends.shape[1] // 4096 + 1]
     low, high = sample if order is None else inverse_permutation(order)[sample]
-    return float((high - low).abs().sum()) <= _LOCAL_GAP * num_nodes * len(low)
+    return bool(
+        team.sum((high - low).abs().sum().double() - _LOCAL_GAP * num_nodes * len(low)) <= 0
+    )
 
 
-def local_order(ends: Tensor, neighbour_counts: Tensor) -> Tensor | None:
-    """Return an order that keeps neighbours close, or ``None`` if the graph seems to have none."""
-    num_nodes, num_edges = len(neighbour_counts), ends.shape[1]
+def local_order(ends: Tensor, neighbour_counts: Tensor, team: Team = ALONE) -> Tensor | None:
+    """Return an order that keeps neighbours close, or ``None`` if the graph seems to have none.
+
+    The processes of ``team`` may each hold some of the edges; the counts are those of all.
+    """
+    num_nodes, num_edges = len(neighbour_counts), int(neighbour_counts.sum()) // 2
     is_hub = neighbour_counts > _HUB_OVER_MEAN_DEGREE * (1 + 2 * num_edges / num_nodes)
     hub_edges = int(neighbour_counts[is_hub].sum())
     if hub_edges > num_edges / 5:
@@ -30,8 +36,9 @@ def local_order(ends: Tensor, neighbour_counts: Tensor) -> Tensor | None:
     if hub_edges:
         # A search that passes through a hub jumps to everywhere at once.
         ends = ends[:, ~(is_hub[ends[0]] | is_hub[ends[1]])]
-    order = cuthill_mckee(ends, num_nodes) if ends.is_cpu else cell_order(ends, num_nodes)
-    return order if is_local(ends, num_nodes, order) else None
+    is_at_hand = ends.is_cpu and not team.is_distributed
+    order = cuthill_mckee(ends, num_nodes) if is_at_hand else cell_order(ends, num_nodes, team)
+    return order if is_local(ends, num_nodes, order, team) else None
 
 
 def cuthill_mckee(ends: Tensor, num_nodes: int) -> Tensor:
@@ -40,7 +47,7 @@ def cuthill_mckee(ends: Tensor, num_nodes: int) -> Tensor:
     return torch.from_numpy(order.copy()).to(ends.device)
 
 
-def cell_order(ends: Tensor, num_nodes: int) -> Tensor:
+def cell_order(ends: Tensor, num_nodes: int, team: Team = ALONE) -> Tensor:
     """Grow cells from random seeds on the device, and order only the cells on the host."""
     low, high = ends.to(torch.int64)
     nodes = torch.arange(num_nodes, device=ends.device)
@@ -49,7 +56,7 @@ def cell_order(ends: Tensor, num_nodes: int) -> Tensor:
     seed_of = torch.where(is_seed, nodes, -1)
     for _ in range(_CELL_RADIUS):
         offered = seed_of.scatter_reduce(0, low, seed_of[high], "amax")
-        offered.scatter_reduce_(0, high, seed_of[low], "amax")
+        offered = team.max(offered.scatter_reduce_(0, high, seed_of[low], "amax"))
         joins = (seed_of < 0) & (offered >= 0)
         if not joins.any():
             break
@@ -58,6 +65,7 @@ def cell_order(ends: Tensor, num_nodes: int) -> Tensor:
     seeds, cell = torch.where(seed_of < 0, nodes, seed_of).unique(return_inverse=True)
     first, second = cell[low], cell[high]
     pairs = (first.minimum(second) * len(seeds) + first.maximum(second))[first != second].unique()
+    pairs = team.concatenate(pairs).unique()
     cell_ends = torch.stack([pairs // len(seeds), pairs % len(seeds)]).to(torch.int32)
     cell_rank = inverse_permutation(cuthill_mckee(cell_ends, len(seeds)))
     return cell_rank[cell].argsort(stable=True)

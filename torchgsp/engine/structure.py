@@ -4,10 +4,11 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from torchgsp.engine import ordering
+from torchgsp.engine import memory, ordering
 from torchgsp.engine.indexing import gather, scatter_sum
 from torchgsp.engine.layout import Layout
 from torchgsp.engine.memo import Memo
+from torchgsp.engine.team import ALONE
 
 MAX_NODES = 2**31 - 2048
 
@@ -21,7 +22,12 @@ class Structure:
     Attributes:
         ends: ``(2, E)`` int32, with ``ends[0] < ends[1]``, sorted by ``ends[0]``.
         batch: The graph that each node belongs to, or ``None`` for a single graph.
+        team: The processes that hold the graph; see :class:`ShardStructure`.
+        total_nodes, has_edges, bytes_a_node: The same in all of them. The last is the device's
+            memory over its nodes.
     """
+
+    team = ALONE
 
     def __init__(self, ends: Tensor, num_nodes: int, batch: Tensor | None = None) -> None:
         self.ends = ends.to(torch.int32)
@@ -31,6 +37,8 @@ class Structure:
         self.num_graphs = 1 if batch is None or num_nodes == 0 else int(batch.max()) + 1
         self.batch = batch if self.num_graphs > 1 else None
         self.memo = Memo()
+        self.total_nodes, self.has_edges = num_nodes, self.num_edges > 0
+        self.bytes_a_node = memory.capacity(self.device) / max(1, num_nodes)
 
     @classmethod
     def from_pairs(
@@ -64,10 +72,14 @@ class Structure:
             weights, high, self.num_nodes
         )
 
+    def counted_once(self, per_edge: Tensor) -> Tensor:
+        """Weigh values so that, in a sum over all processes, each edge counts once."""
+        return per_edge
+
     def sum_by_graph(self, rows: Tensor) -> Tensor:
         """Add up ``(N, ...)`` values into ``(graphs, ...)``."""
         if self.batch is None:
-            return rows.sum(0, keepdim=True)
+            return self.team.sum(rows.sum(0, keepdim=True))
         return scatter_sum(rows, self.batch, self.num_graphs)
 
     def by_node(self, per_graph: Tensor) -> Tensor:
@@ -106,10 +118,13 @@ class Structure:
 
         return self.memo.get(("layout", reorder_from, sort_window, diagonal), build)
 
-    def components(self) -> Tensor:
-        """Label each node with its connected component."""
-
+    def components(self, joins: Tensor | None = None) -> Tensor:
+        """Label each node with its connected component, under all edges or those marked."""
+        pattern = Layout(self.ends if joins is None else self.ends[:, joins], self.num_nodes)
         # The pattern is symmetric, so "strong" is right, and spares SciPy a transpose.
-        pattern = Layout(self.ends, self.num_nodes).to_scipy()
-        labels = torch.from_numpy(connected_components(pattern, connection="strong")[1])
-        return labels.to(self.device, torch.int64)
+        labels = connected_components(pattern.to_scipy(), connection="strong")[1]
+        return torch.from_numpy(labels).to(self.device, torch.int64)
+
+    def sum_by_component(self, rows: Tensor, components: Tensor) -> Tensor:
+        """Give every node the sum of ``(N, ...)`` values over its component."""
+        return gather(scatter_sum(rows, components, int(components.max()) + 1), components)

@@ -14,7 +14,6 @@ from torchgsp.engine.frame import Frame
 from torchgsp.engine.layout import ROW_MULTIPLE, Layout, sparse_csr
 from torchgsp.engine.memory import allocate
 from torchgsp.engine.structure import Structure
-from torchgsp.engine.walks import walk_together
 
 _STRIPE_BYTES_PER_THREAD = 4 << 20
 # Below this, reordering gained under 1.2x and cost as much as 50 products.
@@ -49,7 +48,6 @@ class TorchOperator(Operator):
 
     iterations_between_checks = 1
     launch_cost = 2.5e5
-    walk = staticmethod(walk_together)
 
     @classmethod
     def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:

@@ -5,7 +5,7 @@ from torchgsp.graph.edge_list import require_room, require_size
 from torchgsp.graph.graph import Graph, require_graph
 from torchgsp.graph.labelled import Labelled, as_labelled
 from torchgsp.graph.operation import operation
-from torchgsp.graph.signal import as_columns, as_finite_signal, as_signal
+from torchgsp.graph.signal import as_columns, as_finite_signal, as_signal, is_empty
 
 __all__ = [
     "LAPLACIANS",
@@ -17,6 +17,7 @@ __all__ = [
     "as_finite_signal",
     "as_labelled",
     "as_signal",
+    "is_empty",
     "operation",
     "require_graph",
     "require_room",

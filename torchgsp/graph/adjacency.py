@@ -7,7 +7,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Memo, Structure, gather, scatter_sum
+from torchgsp.engine import Memo, Structure
 from torchgsp.linalg import SymmetricMatrix
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class Adjacency:
 
     def without_loops(self) -> "Adjacency":
         """Return the same edges alone."""
-        if not self.memo.get("has loops", lambda: bool(self.loops.any())):
+        if not self.memo.get("has loops", lambda: self.structure.team.any(self.loops)):
             return self
         slots = torch.cat([self.weight, torch.zeros_like(self.loops)])
         return Adjacency(self.structure, slots, self.memo.get("without loops", Memo))
@@ -106,19 +106,15 @@ class Adjacency:
     @property
     def topology(self) -> Memo:
         """A memo for what depends only on which edges have weight; new weights usually share it."""
-        is_whole = self.memo.get("all edges have weight", lambda: bool(self.weight.all()))
+        is_whole = self.memo.get(
+            "all edges have weight", lambda: self.structure.team.all(self.weight)
+        )
         return self.structure.memo if is_whole else self.memo
 
     def components(self) -> Tensor:
         """Label each node with its component; an edge of weight zero joins nothing."""
-
-        def label() -> Tensor:
-            structure = self.structure
-            return Structure(structure.ends[:, self.weight > 0], structure.num_nodes).components()
-
-        return self.topology.get("components", label)
+        return self.topology.get("components", lambda: self.structure.components(self.weight > 0))
 
     def sum_over_component(self, rows: Tensor) -> Tensor:
         """Give every node the sum of ``(N, ...)`` values over its component."""
-        components = self.components()
-        return gather(scatter_sum(rows, components, int(components.max()) + 1), components)
+        return self.structure.sum_by_component(rows, self.components())

@@ -28,6 +28,26 @@ def require_room(num_nodes: int, num_edges: float, device: torch.device) -> None
     require_memory(_BYTES_A_NODE * num_nodes + _BYTES_AN_EDGE * num_edges, what, device)
 
 
+def as_edge_index(edge_index: ArrayLike, device: torch.device | None) -> Tensor:
+    """Return ``(2, E)`` integers."""
+    tensor = checks.as_integers(edge_index, "edge_index", device)
+    if tensor.ndim != 2 or len(tensor) != 2:
+        raise ValueError(
+            "edge_index must have shape (2, edges), sources then targets, "
+            f"not {tuple(tensor.shape)}"
+        )
+    return tensor
+
+
+def as_edge_weight(weights: ArrayLike | None, edge_index: Tensor) -> Tensor:
+    """Return one floating weight for each edge, by default 1."""
+    count, device = edge_index.shape[1], edge_index.device
+    weights = torch.ones(count, device=device) if weights is None else weights
+    tensor = checks.as_floats(weights, "edge_weight", device)
+    checks.require_shape(tensor, "edge_weight", (count,), "one weight for each edge")
+    return tensor
+
+
 class EdgeList:
     """Checked edges in the user's order, without weights.
 

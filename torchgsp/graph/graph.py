@@ -9,14 +9,19 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Memo, gather, opaque, working_dtype
+from torchgsp.engine import Memo, Team, gather, opaque, working_dtype
 from torchgsp.graph import convert, spectrum
 from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
-from torchgsp.graph.edge_list import EdgeList
+from torchgsp.graph.edge_list import EdgeList, as_edge_index, as_edge_weight
 from torchgsp.graph.neighbours import neighbour_edges
+from torchgsp.graph.operation import operation
 
 _FORMAT = 1
+NOT_FOR_SHARDS = (
+    "this needs a whole graph; a sharded one supports ssl_filter, ssl_sweep, classify, "
+    "interpolate, the spectral filters, Wavelets, wavelet recovery, dirichlet_energy and the layers"
+)
 
 
 class Graph:
@@ -122,31 +127,23 @@ class Graph:
     def _build(self, edges: Edges) -> None:
         given = (value for value in edges[:2] if isinstance(value, Tensor))
         device = next((tensor.device for tensor in given), None)
-        edge_index = checks.as_integers(edges.edge_index, "edge_index", device)
-        if edge_index.ndim != 2 or len(edge_index) != 2:
-            raise ValueError(
-                "edge_index must have shape (2, edges), sources then targets, "
-                f"not {tuple(edge_index.shape)}"
-            )
-        self._set_weights(edges.edge_weight, edge_index)
-        self._edges = EdgeList(
-            edge_index, edges.num_nodes, edges.batch, edges.directed, self._weights
-        )
+        edge_index = as_edge_index(edges.edge_index, device)
+        weights = as_edge_weight(edges.edge_weight, edge_index)
+        self._edges = EdgeList(edge_index, edges.num_nodes, edges.batch, edges.directed, weights)
+        self._set_weights(weights, edge_index)
         self.node_ids: Sequence[Hashable] | None = edges.node_ids
         self.positions = edges.positions
 
     def _set_weights(self, weights: ArrayLike | None, edge_index: Tensor) -> None:
-        count, device = edge_index.shape[1], edge_index.device
-        weights = torch.ones(count, device=device) if weights is None else weights
-        self._weights = checks.as_floats(weights, "edge_weight", device)
-        checks.require_shape(self._weights, "edge_weight", (count,), "one weight for each edge")
+        self._weights = as_edge_weight(weights, edge_index)
         self._follow_weights()
 
     def _follow_weights(self) -> None:
         """Check the weights and drop what was derived from them, if their values are new."""
         weights, cache = self._weights, self._cache
         # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
-        if cache is None or weights.dtype != cache[0].dtype or not torch.equal(weights, cache[0]):
+        is_same = cache is not None and weights.dtype == cache[0].dtype and weights.equal(cache[0])
+        if self._team.any(not is_same):
             checks.require_weights(weights, "edge_weight")
             self._cache = weights.detach().clone(), Memo()
 
@@ -171,6 +168,10 @@ class Graph:
         if weights.requires_grad and torch.is_grad_enabled():
             return Adjacency(edges.structure, edges.merge(weights), memo)
         return Adjacency(edges.structure, memo.get("slots", lambda: edges.merge(constant)), memo)
+
+    @property
+    def _team(self) -> Team:
+        return self._edges.structure.team
 
     @property
     def num_nodes(self) -> int:
@@ -213,11 +214,12 @@ class Graph:
         return self._weights.dtype
 
     @property
+    @operation
     def degree(self) -> Tensor:
         """The row sums of the symmetric weight matrix; a loop counts once."""
         return self._adjacency().degree.to(self.dtype, copy=True)
 
-    @opaque
+    @operation
     def with_weights(self, edge_weight: ArrayLike | None) -> Self:
         """Return the same edges with other weights, sharing all work done on the structure."""
         graph = self._holding(self._weights)
@@ -263,6 +265,7 @@ class Graph:
             values = values / gather(adjacency.mass, pairs[0])
         return convert.compress(pairs, values, self.num_nodes, self.dtype)
 
+    @operation
     def lmax(self, kind: str = "combinatorial") -> Tensor:
         """Return an upper bound, at most 1% high, on a Laplacian's largest eigenvalue.
 
@@ -334,4 +337,6 @@ def require_graph(graph: object) -> Graph:
             f"expected a torchgsp.Graph, not {type(graph).__name__}; wrap it with Graph(...), "
             "Graph.from_edges(...) or Graph.from_points(...)"
         )
+    if not graph._team.is_together:
+        raise NotImplementedError(NOT_FOR_SHARDS)
     return graph

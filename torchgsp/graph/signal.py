@@ -18,7 +18,15 @@ def as_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:
             f"{name} must have shape ({graph.num_nodes}, ...), one row for each node, "
             f"not {tuple(tensor.shape)}"
         )
+    graph._team.agree(
+        name, "of", tensor.dtype, tensor.shape[1:], "requires_grad:", tensor.requires_grad
+    )
     return tensor
+
+
+def is_empty(graph: Graph, signal: Tensor) -> bool:
+    """Tell whether a signal has no values, in any process."""
+    return graph._edges.structure.total_nodes == 0 or 0 in signal.shape[1:]
 
 
 def as_finite_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:

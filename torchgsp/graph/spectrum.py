@@ -21,7 +21,7 @@ def upper_bound(adjacency: Adjacency, kind: str) -> Tensor:
     The second is what ends the search on paths and meshes, where Lanczos is slowest.
     """
     ceiling = _constant_ceiling(adjacency, kind)
-    if adjacency.structure.num_edges == 0:
+    if not adjacency.structure.has_edges:
         return ceiling
     estimate = _MARGIN * largest_eigenvalue(adjacency.laplacian(kind), ceiling, 1 / _MARGIN)
     if not estimate.requires_grad:
@@ -42,13 +42,14 @@ def _ceiling(adjacency: Adjacency, kind: str) -> Tensor:
     structure, degree = adjacency.structure, adjacency.degree_without_loops()
     if kind != "combinatorial":
         return 2 * (structure.sum_by_graph(degree) > 0).double()
-    (low, high), size = structure.ends, structure.num_graphs
-    sums = gather(degree, low) + gather(degree, high)
+    low, size, team = structure.ends[0], structure.num_graphs, structure.team
+    sums = torch.add(*structure.at_ends(degree))
     graph = torch.zeros_like(low) if structure.batch is None else structure.batch[low]
-    top = scatter_max(sums.detach(), graph, size)
+    top = team.max(scatter_max(sums.detach(), graph, size))
     ratios = sums / torch.where(top > 0, top, 1.0)[graph]
     near = (ratios > 0.98).nonzero()[:, 0]  # The others' powers are below 1e-35.
-    total = scatter_sum(gather(ratios, near) ** _NORM_ORDER, graph[near], size)
+    counts = gather(structure.counted_once(torch.ones_like(sums)), near)
+    total = team.sum(scatter_sum(counts * gather(ratios, near) ** _NORM_ORDER, graph[near], size))
     norm: Tensor = top * torch.where(top > 0, total, 1.0) ** (1 / _NORM_ORDER)
     return (1 + _ROUNDING) * norm
 
@@ -75,7 +76,7 @@ def _checked(adjacency: Adjacency, kind: str, lmax: ArrayLike) -> Tensor:
     if given.ndim:
         checks.require_shape(given, "lmax", (structure.num_graphs,), "one bound for each graph")
     checks.require_not_negative(given, "lmax")
-    given = given.expand(structure.num_graphs)
+    given = structure.team.parameter(given, "lmax").expand(structure.num_graphs)
     generous, ceiling = given.detach() * (1 + _ROUNDING), _constant_ceiling(adjacency, kind)
     constant = adjacency.detached()
     if (generous >= ceiling).all() or (generous >= upper_bound(constant, kind)).all():

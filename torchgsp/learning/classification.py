@@ -79,10 +79,16 @@ def classify(
     structure, classes = adjacency.structure, sources.classes
     default_alpha, default_sigma = _DEFAULTS[checks.require_choice(method, "method", _DEFAULTS)]
     dtype = result_dtype(graph, alpha, sigma)
-    alpha = checks.as_number(default_alpha if alpha is None else alpha, "alpha", graph.device)
+
+    def number(value: ArrayLike, name: str) -> Tensor:
+        return structure.team.parameter(checks.as_number(value, name, graph.device), name)
+
+    alpha = number(default_alpha if alpha is None else alpha, "alpha")
     require_alpha(alpha)
-    sigma = checks.as_number(default_sigma if sigma is None else sigma, "sigma", graph.device)
-    balance = checks.as_number(balance, "balance", graph.device)
+    sigma, balance = (
+        number(default_sigma if sigma is None else sigma, "sigma"),
+        number(balance, "balance"),
+    )
     checks.require_between(balance, "balance", -2, 2, "it must lie in [-2, 2]")
     if len(classes) == 0:
         nothing = classes.new_zeros((graph.num_nodes, 0), dtype=dtype)

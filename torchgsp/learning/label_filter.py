@@ -10,7 +10,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import working_dtype
-from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, operation
+from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, is_empty, operation
 from torchgsp.linalg import Stopping, System, solve, solve_sweep
 
 MAX_ALPHA = 1e10
@@ -32,7 +32,7 @@ def result_dtype(graph: Graph, *parameters: object) -> torch.dtype:
 def degree_power(adjacency: Adjacency, sigma: Tensor) -> tuple[Tensor, bool]:
     """Return ``D^(σ - ½)``, which makes Eq. (3) symmetric, and whether it suits float32."""
     exponent = (sigma - 0.5) * adjacency.mass.log()
-    decades = float(exponent.detach().abs().max()) / math.log(10)
+    decades = float(adjacency.structure.team.peak(exponent.abs())) / math.log(10)
     if decades > 70:
         raise ValueError(
             f"sigma = {float(sigma.detach()):g} scales a node by 1e±{decades:.0f}, beyond the "
@@ -85,7 +85,7 @@ def ssl_filter(
         checks.require_shape(initial, "initial", y.shape, "that of y")
         initial = as_columns(initial)
         initial = initial if form.power is None else initial * form.power.detach()
-    if y.numel() == 0:
+    if is_empty(graph, y):
         return y.clone()
     filtered = solve(form.system, form.rhs, form.stopping, initial=initial).x
     filtered = filtered if form.power is None else filtered / form.power
@@ -118,7 +118,7 @@ def ssl_sweep(
         raise ValueError(f"alphas must be a vector of values, not of shape {tuple(alphas.shape)}")
     require_alpha(alphas, "alphas")
     form = _symmetric_form(graph, y, alphas, sigma, rtol, max_iter)
-    if y.numel() == 0:
+    if is_empty(graph, y):
         return y[..., None].expand(*y.shape, len(alphas)).clone()
     filtered = solve_sweep(form.system, form.rhs, form.stopping)
     filtered = filtered if form.power is None else filtered / form.power[..., None]
@@ -143,9 +143,10 @@ def _symmetric_form(
     max_iter: int | None,
 ) -> _SymmetricForm:
     adjacency, dtype = graph._adjacency(), working_dtype(y.dtype)
-    sigma = checks.as_number(sigma, "sigma", graph.device)
+    alpha = graph._team.parameter(alpha, "alpha")
+    sigma = graph._team.parameter(checks.as_number(sigma, "sigma", graph.device), "sigma")
     power, suits_single = None, True
-    if y.numel() and (sigma.requires_grad or float(sigma) != 0.5):
+    if not is_empty(graph, y) and (sigma.requires_grad or float(sigma) != 0.5):
         power, suits_single = degree_power(adjacency, sigma)
     largest_alpha = float(alpha.detach().max()) if alpha.numel() else 0.0
     stopping = replace(

@@ -47,6 +47,10 @@ class _Rows(NamedTuple):
     log_sums: Tensor
     settled: Tensor
 
+    def joined(self, other: "_Rows") -> "_Rows":
+        """Return these rows and the others, which were not settled here."""
+        return _Rows(*map(torch.add, self, other))
+
 
 def label_shares(
     adjacency: Adjacency,
@@ -90,33 +94,38 @@ def _shares(
 ) -> tuple[Tensor, Tensor]:
     labelled, columns = labels.nodes, labels.columns
     scale, num_classes = adjacency.scale, len(labels.classes)
-    power, _ = degree_power(adjacency, sigma)
+    (power, _), team = degree_power(adjacency, sigma), adjacency.structure.team
     later = _DOUBLE if dtype == torch.float64 else _LATER_SINGLE
     fits_single = dtype == torch.float32 and float(alpha.detach()) <= _SINGLE_PRECISION_ALPHA
     first = _FIRST_SINGLE if fits_single else later
 
     # Shares do not depend on the overall size, so choose one that float32 can hold.
     strengths = gather(power, labelled) * labels.weights
-    strengths = strengths / strengths.detach().max()
+    strengths = strengths / team.peak(strengths)
     rhs = scale.new_zeros((len(scale), num_classes), dtype=first.dtype)
     rhs.index_put_((labelled, columns), strengths.to(first.dtype))
     rows = _solve_round(System(matrix, 1.0, alpha, scale=scale), rhs, scale, first)
     shares, reached = rows.shares.to(dtype), rows.settled
-    if reached.all():
+    if team.all(reached):
         return shares, reached
 
     sources = scale.new_zeros(len(scale)).index_put_((labelled,), strengths)
-    frontier = Frontier(adjacency, rows.settled, sources > 0, spreads=bool(alpha > 0))
-    nodes = frontier.nodes
-    if len(nodes):
-        classes = torch.zeros_like(reached, dtype=torch.int64).index_put_((labelled,), columns)
-        known = _Rows(gather(rows.shares, nodes), gather(rows.log_sums, nodes), reached[nodes])
-        remote = _Remote(
-            matrix.principal(nodes, frontier.edges), alpha, gather(scale, nodes), later
+    classes = torch.zeros_like(reached, dtype=torch.int64).index_put_((labelled,), columns)
+    if team.is_distributed:
+        is_source = sources > 0
+        reached = adjacency.sum_over_component(is_source.int()) > 0 if alpha > 0 else is_source
+        shares = (
+            _Remote(matrix, alpha, scale, later).flood(reached, rows, sources, classes).to(dtype)
         )
-        found = remote.sweep(frontier, known, gather(sources, nodes), classes[nodes])
-        shares = shares.index_put((nodes,), found.to(dtype))
-        reached = reached.index_fill(0, nodes, True)
+    else:
+        frontier = Frontier(adjacency, rows.settled, sources > 0, spreads=bool(alpha > 0))
+        if len(nodes := frontier.nodes):
+            known = _Rows(*(gather(part, nodes) for part in rows))
+            inside = matrix.principal(nodes, frontier.edges)
+            remote = _Remote(inside, alpha, gather(scale, nodes), later)
+            found = remote.sweep(frontier, known, gather(sources, nodes), classes[nodes])
+            shares = shares.index_put((nodes,), found.to(dtype))
+            reached = reached.index_fill(0, nodes, True)
     if not reached.all():
         shares = torch.where(reached[:, None], shares, 1 / num_classes)
     return shares, reached
@@ -145,7 +154,7 @@ def _solve_round(
 
         def largest(values: Tensor) -> Tensor:
             if structure.batch is None:
-                return values.max()
+                return structure.team.peak(values)
             return scatter_max(values, structure.batch, structure.num_graphs)[structure.batch]
 
         bound, top = largest(errors), largest(sums)
@@ -160,7 +169,7 @@ def _solve_round(
 
 
 class _Remote(NamedTuple):
-    """The later rounds, on a matrix in the order of a :class:`Frontier`."""
+    """The later rounds. To sweep, the matrix must be in the order of a :class:`Frontier`."""
 
     matrix: SymmetricMatrix
     alpha: Tensor
@@ -184,19 +193,31 @@ class _Remote(NamedTuple):
             rim = torch.arange(start, stop, device=sources.device) >= rim_from
             new = self._round(start, rows, sources[start:stop], classes[start:stop], rim)
             if new.settled.any():
-                shares, log_sums = rows.shares + new.shares, rows.log_sums + new.log_sums
-                rows = _Rows(shares, log_sums, rows.settled | new.settled)
+                rows = rows.joined(new)
             elif stop < len(frontier.nodes):
                 hops *= 2
             else:
-                raise ConvergenceError(
-                    f"float64 cannot resolve the scores of {int((~rows.settled).sum())} nodes "
-                    f"after {len(finished)} rounds at alpha = {alpha:g}; lower alpha"
-                )
+                raise self._failure(int((~rows.settled).sum()))
         return torch.cat([*finished, rows.shares])
 
+    def flood(self, reached: Tensor, rows: _Rows, sources: Tensor, classes: Tensor) -> Tensor:
+        """Settle the ``reached`` nodes by rounds on the whole matrix, which needs no search."""
+        team, rows = self.matrix.structure.team, rows._replace(shares=rows.shares.double())
+        while count := int(team.sum((reached & ~rows.settled).sum())):
+            new = self._round(0, rows, sources, classes, None)
+            if not team.any(new.settled):
+                raise self._failure(count)
+            rows = rows.joined(new)
+        return rows.shares
+
+    def _failure(self, count: int) -> ConvergenceError:
+        return ConvergenceError(
+            f"float64 cannot resolve the scores of {count} nodes at "
+            f"alpha = {float(self.alpha.detach()):g}; lower alpha"
+        )
+
     def _round(
-        self, start: int, rows: _Rows, sources: Tensor, classes: Tensor, rim: Tensor
+        self, start: int, rows: _Rows, sources: Tensor, classes: Tensor, rim: Tensor | None
     ) -> _Rows:
         stop = start + len(sources)
         matrix, scale, free = self.matrix.window(start, stop), self.scale[start:stop], ~rows.settled
@@ -206,11 +227,11 @@ class _Remote(NamedTuple):
 
         with torch.no_grad():
             # The largest term of the right-hand side sets this round's unit.
-            low, high = matrix.structure.ends
-            pull = matrix.values[: len(low)].log() + self.alpha.log()
-            pull += torch.where(free[low], log_held[high], log_held[low])
-            terms = pull[free[low] != free[high]], log_sources[is_source]
-            unit = torch.cat(terms).max()
+            structure = matrix.structure
+            (low, high), (at_low, at_high) = structure.at_ends(free), structure.at_ends(log_held)
+            pull = structure.split(matrix.values)[0].log() + self.alpha.log()
+            pull += torch.where(low, at_high, at_low)
+            unit = structure.team.peak(torch.cat([pull[low != high], log_sources[is_source]]))
 
         # Rows far behind the boundary may be too large for this unit, and touch no free node.
         held = (log_held - unit).clamp(max=600).exp()[:, None] * rows.shares

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from torchgsp import checks
@@ -32,7 +33,7 @@ class Sources(NamedTuple):
     def counts(self, structure: Structure) -> Tensor:
         """Return how many labels each graph has in each class."""
         ones = self.weights.new_ones(len(self.nodes))
-        return self.totals(ones, self.graphs(structure), structure.num_graphs)
+        return structure.team.sum(self.totals(ones, self.graphs(structure), structure.num_graphs))
 
     def balanced(self, structure: Structure, balance: Tensor) -> "Sources":
         """Weigh each label by the number of labels in its class, to the power ``-balance``."""
@@ -46,5 +47,6 @@ def as_sources(graph: Graph, labels: ArrayLike) -> Sources:
     checks.require_shape(labels, "labels", (graph.num_nodes,), "one label for each node")
     checks.require_between(labels, "labels", -1, rule="classes start at 0, and -1 is unlabelled")
     nodes = (labels >= 0).nonzero()[:, 0]
-    classes, columns = labels[nodes].unique(return_inverse=True)
+    classes = graph._team.concatenate(labels[nodes].unique()).unique()
+    columns = torch.searchsorted(classes, labels[nodes])
     return Sources(nodes, columns, classes, nodes.new_ones(len(nodes)).double())

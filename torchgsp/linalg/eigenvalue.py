@@ -36,6 +36,7 @@ class _Value(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         structure = ctx.matrix.structure
         vector = _Vector.apply(*ctx.saved_tensors, ctx.matrix, ctx.run)
+        grad = structure.team.sum(grad)
         return (
             slot_products(structure, vector * structure.by_node(grad[:, None]), vector),
             None,

@@ -43,7 +43,7 @@ def solve_sweep(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
     """Solve for every column with every one of ``system.alpha``, giving ``(N, C, alphas)``."""
     if not _needs_gradients(system, rhs):
         with torch.no_grad():
-            return solve_shifts(system, rhs, stopping).view(*rhs.shape, -1)
+            return solve_shifts(system, rhs, stopping).view(*rhs.shape, len(system.alpha))
 
     def method(*_: object) -> tuple[Tensor, Tensor]:
         return solve_shifts(system, rhs, stopping), rhs.new_empty(0)
@@ -52,7 +52,7 @@ def solve_sweep(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
     repeated = rhs.repeat_interleave(len(system.alpha), dim=1)
     inputs = repeated, system.alpha.repeat(rhs.shape[1]), system.matrix.values
     x: Tensor = _Solve.apply(*inputs, system, stopping, method)[0]
-    return x.view(*rhs.shape, -1)
+    return x.view(*rhs.shape, len(system.alpha))
 
 
 def _needs_gradients(system: System, rhs: Tensor) -> bool:

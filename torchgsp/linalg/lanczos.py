@@ -57,7 +57,7 @@ class Lanczos:
         """Yield each Lanczos vector with its two entries of the tridiagonal matrix."""
         frame, meter = self._frame, self._meter
         operator = self._operator()
-        generator = torch.Generator(frame.device).manual_seed(0)
+        generator = torch.Generator(frame.device).manual_seed(self._structure.team.rank)
         current = frame.empty(torch.float64).normal_(generator=generator)
         current[frame.layout.num_nodes :] = 0
         previous, image = frame.empty(torch.float64).zero_(), frame.empty(torch.float64)

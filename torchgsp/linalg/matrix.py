@@ -20,7 +20,7 @@ class SymmetricMatrix:
         self.structure = structure
         self.values = values
         self.memo = memo or Memo()
-        self.engine = engine.select(structure.device)
+        self.engine = engine.for_structure(structure)
 
     def with_equal_values(self, values: Tensor) -> "SymmetricMatrix":
         """Return the same matrix, held in the tensor that autograd handed over."""
@@ -135,7 +135,7 @@ class _Product(torch.autograd.Function):
 class _SlotProducts(torch.autograd.Function):
     @staticmethod
     def forward(u: Tensor, v: Tensor, structure: Structure) -> Tensor:
-        kernels = engine.select(structure.device)
+        kernels = engine.for_structure(structure)
         total = u.new_zeros(structure.num_edges + structure.num_nodes, dtype=torch.float64)
         widest = engine.block_width(structure, 4 * u.element_size())
         for columns, frame in kernels.frames(structure, u.shape[1], False, widest):

@@ -22,7 +22,7 @@ class Meter:
     ) -> None:
         self._frame = frame
         self._max_norm = max_norm
-        self._num_graphs = structure.num_graphs
+        self._num_graphs, self._team = structure.num_graphs, structure.team
         per_node, batch = Frame(frame.layout, 1, 1), structure.batch
         self.graph = None if batch is None else per_node.load(batch[:, None], batch.dtype)[:, 0]
         self._weight = None if weight is None else per_node.load(weight[:, None], weight.dtype)
@@ -42,7 +42,7 @@ class Meter:
             return self.largest(block).double()
         if self.graph is None and self._weight is not None:
             # Not by the operator, which keeps hold of every block that it has seen.
-            squares = frame.column_sums(frame.folded(block).square_())
+            squares = self._team.sum(frame.column_sums(frame.folded(block).square_()))
         if self.graph is not None or squares is None:
             return self.dot(block, block, operator).double().sqrt()
         return squares.double().sqrt()[None]
@@ -50,7 +50,7 @@ class Meter:
     def largest(self, block: Tensor) -> Tensor:
         """Return the largest magnitudes, unweighted."""
         if self.graph is None:
-            return self._frame.largest(block)[None]
+            return self._team.max(self._frame.largest(block))[None]
         return scatter_max(block.abs(), self.graph, self._num_graphs)
 
     def by_row(self, values: Tensor) -> Tensor:

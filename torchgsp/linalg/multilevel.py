@@ -36,8 +36,9 @@ class Preconditioner:
         self, matrix: SymmetricMatrix, scale: Tensor, system: Operator, dtype: torch.dtype
     ) -> None:
         frame = self._frame = system.frame
+        weights = matrix.memo.get("unscaled weights", lambda: _weights(matrix, scale))
         self._levels = matrix.memo.get(
-            (frame.layout, "levels"), lambda: _levels(matrix, scale, frame)
+            (frame.layout, "levels"), lambda: _levels(matrix.structure, weights, scale, frame)
         )
         smooth = frame.load(1 / scale[:, None], torch.float64)
         smooth = smooth if system.free is None else smooth.mul_(system.free)
@@ -65,22 +66,31 @@ class Preconditioner:
         return torch.addcmul(r, total, self._smooth, out=self._z)
 
 
-def _levels(matrix: SymmetricMatrix, scale: Tensor, frame: Frame) -> list[_Level]:
-    structure, layout = matrix.structure, frame.layout
-    (low, high), ends = structure.at_ends(scale), structure.ends
-    weights = structure.split(matrix.values)[0] / low / high
+def _weights(matrix: SymmetricMatrix, scale: Tensor) -> Tensor:
+    low, high = matrix.structure.at_ends(scale)
+    return matrix.structure.split(matrix.values)[0] / low / high
+
+
+def _levels(structure: Structure, weights: Tensor, scale: Tensor, frame: Frame) -> list[_Level]:
+    """No group reaches into another process, so edges to there leave a group on every level."""
+    layout, is_inner = frame.layout, structure.ends[1] < structure.num_nodes
+    outer = scatter_sum(weights * ~is_inner, structure.ends[0], structure.num_nodes)
+    volumes, outer = Frame(layout, 2, 2).load(torch.stack([scale**-2, outer], 1), torch.float64).T
+    joins = is_inner & (weights > 0)
+    ends, weights = structure.ends[:, joins], weights[joins]
     ends = ends if layout.rank is None else layout.rank[ends]
-    volumes = Frame(layout, 1, 1).load(scale[:, None] ** -2, torch.float64)[:, 0]
     generator, levels = torch.Generator(frame.device).manual_seed(0), []
-    ends, weights = ends[:, weights > 0], weights[weights > 0]
     while len(weights):
         groups, size = _join_strongest(ends.long(), weights, volumes, generator)
         if size == len(volumes):
             break
         merged, slots = Structure.from_pairs(groups[ends], size)
         weights = merged.split(scatter_sum(weights, slots, merged.num_edges + size))[0]
-        ends, volumes = merged.ends, scatter_sum(volumes, groups, size)
-        levels.append(_Level(Partition(groups, size), merged.sum_at_ends(weights)))
+        ends, (volumes, outer) = (
+            merged.ends,
+            (scatter_sum(x, groups, size) for x in (volumes, outer)),
+        )
+        levels.append(_Level(Partition(groups, size), merged.sum_at_ends(weights) + outer))
     return levels
 
 

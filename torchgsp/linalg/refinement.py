@@ -87,7 +87,7 @@ class BlockSolve:
         self.meter = Meter(system.matrix.structure, frame, stopping.weight, stopping.max_norm)
         self.iterations = 0
         self._scale, self._has_crawled = system.scale, False
-        self.limit = stopping.iteration_limit(len(rhs))
+        self.limit = stopping.iteration_limit(system.matrix.structure.total_nodes)
         self.result_dtype = rhs.dtype
 
         per_column = system.alpha.ndim > 0

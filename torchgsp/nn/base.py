@@ -9,8 +9,8 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import opaque, working_dtype
-from torchgsp.graph import Graph
+from torchgsp.engine import working_dtype
+from torchgsp.graph import Graph, operation
 from torchgsp.nn.inputs import Parts, RecentGraphs, read_parts
 from torchgsp.nn.transforms import call_untransformed, is_transformed
 
@@ -46,7 +46,7 @@ class GraphLayer(torch.nn.Module, ABC):
     def _compute(self, graph: Graph, x: Tensor, *values: Any) -> Tensor:
         """Apply the layer, reading no tensor from ``self``."""
 
-    @opaque
+    @operation
     def forward(
         self, x: Tensor, graph: Any, edge_weight: Tensor | None = None, batch: Tensor | None = None
     ) -> Tensor:

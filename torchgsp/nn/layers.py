@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import LAPLACIANS, Graph
+from torchgsp.graph import LAPLACIANS, Graph, operation
 from torchgsp.learning import ssl_filter
 from torchgsp.learning.label_filter import MAX_ALPHA
 from torchgsp.nn.base import GraphLayer, Range
@@ -270,6 +270,7 @@ class SparseRecovery(_WaveletLayer):
         """The present weight of each scale."""
         return _TAU.value(self.log_tau)
 
+    @operation
     def forward(
         self,
         x: Tensor,

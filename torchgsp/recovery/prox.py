@@ -105,7 +105,7 @@ def norm_factors(tau: Tensor, p: float) -> Tensor:
 def shrink_groups(v: Tensor, factors: Tensor, p: float, groups: Groups) -> Tensor:
     """The prox of the sum of the groups' p-norms of ``factors * x``, unchecked."""
     if v.numel() == 0:
-        return v.clone()
+        return v * factors  # An empty shard must take the same way backwards as the others.
     is_free = factors == 0
     factors = torch.where(is_free, 1.0, factors)
     shrunk = _clip(v, factors, groups) if p == math.inf else _shrink(v, factors, p, groups)

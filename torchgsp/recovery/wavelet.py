@@ -22,7 +22,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root, without_autocast, working_dtype
-from torchgsp.graph import Labelled, as_columns, as_labelled, operation
+from torchgsp.graph import Labelled, as_columns, as_labelled, is_empty, operation
 from torchgsp.linalg import synthesise
 from torchgsp.recovery import dictionary, prox, splitting
 from torchgsp.recovery.dual import Equation, solve_dual
@@ -99,6 +99,7 @@ def wavelet_lasso(
     labelled = _check(wavelets, values, mask)
     lam = checks.as_per_column(lam, "lam", labelled.values)
     checks.require_positive(lam, "lam")
+    lam = wavelets._team.parameter(lam, "lam")
     tau = _weights(tau, wavelets, labelled)
     options = _Options(printed, tol, max_iter, steps)
     return _recover(wavelets, labelled, prox.shrink, tau, lam, False, options)
@@ -134,6 +135,7 @@ def wavelet_mixed_norm(
     prox.require_exponent(p)
     eps = checks.as_per_column(eps, "eps", labelled.values)
     checks.require_not_negative(eps, "eps")
+    eps = wavelets._team.parameter(eps, "eps")
     tau = _weights(tau, wavelets, labelled)
     checks.require_positive(tau, "tau")
     shrink = partial(prox.shrink_groups, p=p, groups=_groups(groups, wavelets, labelled))
@@ -153,16 +155,18 @@ def _weights(tau: ArrayLike | None, wavelets: Wavelets, labelled: Labelled) -> T
     tau = checks.as_parameter(1.0 if tau is None else tau, "tau", values.device).to(values.device)
     checks.require_not_negative(tau, "tau")
     if tau.shape in ((), (scales,)):
-        return tau
+        return wavelets._team.parameter(tau, "tau")
     if tau.shape != (len(values), scales):
         meaning = f"or ({len(values)}, {scales}), or ({scales},)"
         checks.require_shape(tau, "tau", (*values.shape, scales), meaning)
-    return tau.reshape(len(values), -1, scales)
+    return tau.reshape(len(values), tau.shape[1:-1].numel(), scales)
 
 
 def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> Groups:
     (size, columns), scales = labelled.centred.shape, wavelets.n_scales
     adjacency, device = wavelets.graph._adjacency(), wavelets.graph.device
+    if wavelets._team.is_distributed and not (isinstance(groups, str) and groups == "nodes"):
+        raise NotImplementedError("on a sharded graph, the only groups are 'nodes'")
     if not isinstance(groups, str):
         ids = checks.as_integers(groups, "groups", device)
         if ids.shape != (size,):
@@ -219,7 +223,7 @@ def _recover(
     graph, values = wavelets.graph, labelled.values
     dtype, shape = working_dtype(values.dtype), (*values.shape, wavelets.n_scales + 1)
     per_problem = (*(() if graph.batch is None else (graph.num_graphs,)), *values.shape[1:])
-    if values.numel() == 0:
+    if is_empty(graph, values):
         return Recovery(values, values.new_zeros(shape), Info(0, values.new_zeros(per_problem)))
     if options.printed:
         labelled = labelled._replace(mean=0 * labelled.mean, centred=as_columns(values).double())

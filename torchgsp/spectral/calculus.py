@@ -6,7 +6,14 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import gather, root, scatter_sum, working_dtype
-from torchgsp.graph import SYMMETRIC_LAPLACIANS, Graph, as_columns, as_signal, require_graph
+from torchgsp.graph import (
+    SYMMETRIC_LAPLACIANS,
+    Graph,
+    as_columns,
+    as_signal,
+    operation,
+    require_graph,
+)
 
 
 def _factors(graph: Graph, laplacian: str, dtype: torch.dtype) -> tuple[Tensor, Tensor | float]:
@@ -50,6 +57,7 @@ def divergence(graph: Graph, flow: ArrayLike, laplacian: str = "combinatorial") 
     return (net * scale).to(flow.dtype).view(size, *flow.shape[1:])
 
 
+@operation
 def dirichlet_energy(graph: Graph, x: ArrayLike, laplacian: str = "combinatorial") -> Tensor:
     """Return ``x . L x`` for each column; in a batch, with a first axis of graphs.
 

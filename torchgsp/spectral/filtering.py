@@ -71,7 +71,8 @@ def spectral_filter(
     def sampler(count: int) -> Tensor:
         nonlocal bank_shape
         eigenvalues = tops[:, None] * approximation.nodes(count, graph.device)
-        gains = sample_response(response, eigenvalues.flatten().to(dtype))
+        gains = sample_response(response, graph._team.argument(eigenvalues).flatten().to(dtype))
+        gains = graph._team.parameter(gains, "the response")
         bank_shape = tuple(gains.shape[1:])
         return gains.reshape(*eigenvalues.shape, -1)
 
@@ -105,6 +106,7 @@ def chebyshev_filter(
             f"coefficients must have shape (order + 1,) or (order + 1, J), not {tuple(given.shape)}"
         )
     checks.require_between(given, "coefficients")
+    given = graph._team.parameter(given, "coefficients")
     adjacency = graph._adjacency()
     matrix, _ = spectrum.on_unit_interval(adjacency, laplacian, lmax)
     filtered = _apply(adjacency, laplacian, matrix, given.reshape(1, len(given), -1), x)

@@ -55,6 +55,7 @@ class Wavelets:
 
     __module__ = "torchgsp"
 
+    @operation
     def __init__(
         self,
         graph: Graph,
@@ -69,6 +70,7 @@ class Wavelets:
         tol: float = 5e-3,
     ) -> None:
         self.graph = require_graph(graph)
+        self._team = graph._team
         self._kernel = checks.require_choice(kernel, "kernel", DESIGNS)
         self._laplacian = checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
         self._order = approximation.require_order(order)
@@ -99,6 +101,7 @@ class Wavelets:
         return self._n_scales
 
     @property
+    @operation
     def order(self) -> int:
         """The degree of the polynomials, and so the sparse products of one transform."""
         return self._polynomials()[1].shape[1] - 1
@@ -125,7 +128,8 @@ class Wavelets:
             scales = (design.scales or torch.ones)(self._n_scales).to(bounds)
         else:
             checks.require_positive(self._scales, "scales")
-            scales = self._scales.to(bounds) * (1 if self._is_relative else bounds[:, None, None])
+            scales = self._team.parameter(self._scales, "scales").to(bounds)
+            scales = scales * (1 if self._is_relative else bounds[:, None, None])
         return design.gains(relative[..., None], scales)
 
     @operation
@@ -171,14 +175,18 @@ class Wavelets:
         signal = analyse(matrix, reciprocal, synthesise(matrix, bank, flat))
         return signal.to(given.dtype).view(given.shape[:-1])
 
+    @operation
     def atoms(self, nodes: ArrayLike) -> Tensor:
         """Return the atoms centred on ``nodes``: ``(N, *nodes.shape, J + 1)``."""
         graph = self.graph
         nodes = checks.as_integers(nodes, "nodes", graph.device)
+        if self._team.is_distributed:
+            raise NotImplementedError("on a sharded graph, analyse impulses instead of atoms")
         checks.require_nodes(nodes, "nodes", graph.num_nodes)
         every = torch.arange(graph.num_nodes, device=graph.device)
         return self.analysis(every.view(-1, *[1] * nodes.ndim) == nodes)
 
+    @operation
     def responses(self, count: int = 512) -> tuple[Tensor, Tensor]:
         """Return ``count`` rising values of ``λ / lmax``, and the ``(count, J + 1)`` gains applied.
 
@@ -189,6 +197,7 @@ class Wavelets:
         gains = self._per_graph(approximation.sample(bank, count).flip(1))
         return approximation.nodes(count, bank.device).flip(0), gains
 
+    @operation
     def frame_bounds(self) -> tuple[Tensor, Tensor]:
         """Return ``A`` and ``B`` with ``A |x|² ≤ |W x|² ≤ B |x|²``; in a batch, for each graph.
 

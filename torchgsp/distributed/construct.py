@@ -1,0 +1,97 @@
+"""The two ways to a sharded graph."""
+
+import atexit
+import os
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.distributed.edge_slice import EdgeSlice
+from torchgsp.distributed.partition import Ownership, divide
+from torchgsp.distributed.sharded_graph import ShardedGraph
+from torchgsp.engine import ALONE, opaque
+from torchgsp.engine.process_team import ProcessTeam
+from torchgsp.graph import Graph, require_graph, require_size
+from torchgsp.graph.edge_list import as_edge_index, as_edge_weight
+
+_Device = torch.device | str | None
+
+
+@opaque
+def shard(
+    graph: Graph, *, device: _Device = None, group: dist.ProcessGroup | None = None
+) -> ShardedGraph:
+    """Return this process's part of a graph that every process holds.
+
+    Args:
+        graph: The same in every process, and not a batch. It may be on the host, whatever
+            ``device`` is, and can be dropped afterwards.
+        device: Where the part goes: by default, where the graph is. ``"cuda"`` means the GPU of
+            ``torchrun``'s local rank.
+        group: The processes. Unless ``torch.distributed`` has been started, it is started here.
+    """
+    team = _join(group, device or getattr(graph, "device", "cpu"))
+    with team.together():
+        if isinstance(graph, ShardedGraph) or require_graph(graph).batch is not None:
+            raise ValueError("only a single whole graph is sharded; divide a batch by its graphs")
+        size, edge_index, ends = graph.num_nodes, graph.edge_index, graph._edges.structure.ends
+        team.agree(graph.directed, size, "nodes, and edges with checksum", int(edge_index.sum()))
+        team.parameter(graph.edge_weight.detach().sum(dtype=torch.float64), "the total weight")
+        ownership = divide(ends, size, team.size, ALONE)
+        is_own = ownership.owners(ownership.positions) == team.rank
+        own = is_own[edge_index[0]].nonzero()[:, 0]
+        ownership = Ownership(*(part.to(team.device) for part in ownership))
+        edges = EdgeSlice(edge_index[:, own].to(team.device), graph.directed, ownership, team)
+        weights = graph.edge_weight[own].to(team.device)
+        return ShardedGraph(edges, weights, ownership.nodes_of(team.rank), own.to(team.device))
+
+
+@opaque
+def from_edges(
+    edge_index: ArrayLike,
+    edge_weight: ArrayLike | None = None,
+    num_nodes: int | None = None,
+    *,
+    directed: bool = False,
+    device: _Device = None,
+    group: dist.ProcessGroup | None = None,
+) -> ShardedGraph:
+    """Like :meth:`Graph.from_edges`, from each process's own slice of the list, with global ids.
+
+    The slices may be any: no process ever holds more than its slice, the edges of its nodes, and
+    for a while a few numbers for every node. ``device`` and ``group`` are as in :func:`shard`.
+    """
+    team = _join(group, device or (edge_index.device if isinstance(edge_index, Tensor) else "cpu"))
+    with team.together():
+        edge_index = as_edge_index(edge_index, None).to(team.device)
+        if edge_weight is not None:
+            edge_weight = checks.as_floats(edge_weight, "edge_weight").to(team.device)
+        weights = as_edge_weight(edge_weight, edge_index)
+        team.agree(f"num_nodes = {num_nodes}, directed = {directed} and weights of", weights.dtype)
+        if num_nodes is None:
+            highest = edge_index.max() if edge_index.numel() else torch.tensor(-1)
+            num_nodes = max(0, int(team.max(highest)) + 1)
+        checks.require_nodes(edge_index, "edge_index", require_size(num_nodes))
+        ownership = divide(edge_index, num_nodes, team.size, team)
+        edges = EdgeSlice(edge_index, bool(directed), ownership, team)
+        return ShardedGraph(edges, weights, ownership.nodes_of(team.rank), None)
+
+
+def _join(group: dist.ProcessGroup | None, where: torch.device | str) -> ProcessTeam:
+    device = torch.device(where)
+    if device.type == "cuda" and device.index is None:
+        device = torch.device(
+            "cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+        )
+    if not dist.is_initialized():
+        backend = dist.get_default_backend_for_device(device)
+        if "WORLD_SIZE" in os.environ:
+            dist.init_process_group(backend)
+        else:
+            store = dist.HashStore()  # type: ignore[attr-defined]
+            dist.init_process_group(backend, store=store, rank=0, world_size=1)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return ProcessTeam(group, device)
