@@ -20,8 +20,8 @@ from torchgsp.distributed import from_edges, gather, shard
 from torchgsp.engine import torch_engine
 from torchgsp.linalg import cg
 
-RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-DEVICE = torch.device("cuda", RANK) if sys.argv[2] == "cuda" else torch.device("cpu")
+RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+DEVICE = torch.device("cuda", RANK) if sys.argv[2:] == ["cuda"] else torch.device("cpu")
 CHECKS = []
 
 
