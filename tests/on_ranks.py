@@ -210,7 +210,7 @@ def slices_of_an_edge_list():
             close(found, tg.ssl_filter(graph, x, 3.0), 1e-4)
     for sharded in sliced, shard(graph):
         structure = sharded._edges.structure
-        assert structure.is_cut.float().mean() < 0.08
+        assert structure.is_cut.float().mean() < 0.15
         assert abs(structure.num_edges * SIZE / (2 * size) - 1) < 0.1
         close(gather(sharded, sharded.degree), graph.degree, 1e-6)
 

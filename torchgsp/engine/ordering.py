@@ -14,17 +14,15 @@ _CELL_SIZE = 64
 _CELL_RADIUS = 24
 
 
-def is_local(ends: Tensor, num_nodes: int, order: Tensor | None = None, team: Team = ALONE) -> bool:
+def is_local(ends: Tensor, num_nodes: int, order: Tensor | None = None) -> bool:
     """Tell from a sample of the edges whether ``order`` keeps neighbours close."""
     sample = ends[:, :: ends.shape[1] // 4096 + 1]
     low, high = sample if order is None else inverse_permutation(order)[sample]
-    return bool(
-        team.sum((high - low).abs().sum().double() - _LOCAL_GAP * num_nodes * len(low)) <= 0
-    )
+    return float((high - low).abs().sum()) <= _LOCAL_GAP * num_nodes * len(low)
 
 
 def local_order(ends: Tensor, neighbour_counts: Tensor, team: Team = ALONE) -> Tensor | None:
-    """Return an order that keeps neighbours close, or ``None`` if the graph seems to have none.
+    """Return an order that may keep neighbours close, or ``None`` if hubs rule that out.
 
     The processes of ``team`` may each hold some of the edges; the counts are those of all.
     """
@@ -37,8 +35,7 @@ def local_order(ends: Tensor, neighbour_counts: Tensor, team: Team = ALONE) -> T
         # A search that passes through a hub jumps to everywhere at once.
         ends = ends[:, ~(is_hub[ends[0]] | is_hub[ends[1]])]
     is_at_hand = ends.is_cpu and not team.is_distributed
-    order = cuthill_mckee(ends, num_nodes) if is_at_hand else cell_order(ends, num_nodes, team)
-    return order if is_local(ends, num_nodes, order, team) else None
+    return cuthill_mckee(ends, num_nodes) if is_at_hand else cell_order(ends, num_nodes, team)
 
 
 def cuthill_mckee(ends: Tensor, num_nodes: int) -> Tensor:

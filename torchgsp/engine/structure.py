@@ -100,7 +100,8 @@ class Structure:
             if self.num_nodes < min_nodes or ordering.is_local(self.ends, self.num_nodes):
                 return None, False
             order = ordering.local_order(self.ends, self.neighbour_counts)
-            return order, order is None
+            helps = order is not None and ordering.is_local(self.ends, self.num_nodes, order)
+            return (order, False) if helps else (None, True)
 
         return self.memo.get(("locality", min_nodes), search)
 
