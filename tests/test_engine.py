@@ -211,3 +211,23 @@ def test_offsets_beyond_32_bits():
     x, out = frame.empty(torch.float32).normal_(), frame.empty(torch.float32)
     matrix.operator(frame, torch.float32).step(x, out)
     close(out[n - 9 : n - 1], x[n - 10 : n - 2] + x[n - 9 : n - 1] + x[n - 8 : n], 1e-5)
+
+
+@needs_cuda
+def test_results_repeat_on_a_side_stream_and_on_any_device():
+    edges = torch.cat([torch.randint(300_000, (2, 2_000_000)), star_edges(50_000)], 1)
+    source = torch.randn(300_000, 10)
+
+    def results(device):
+        weights = torch.ones(edges.shape[1], device=device, requires_grad=True)
+        graph, x = tg.Graph.from_edges(edges.to(device), weights), source.to(device)
+        # Work that went to another stream would read the signal before it is doubled.
+        with torch.cuda.device(device):
+            torch.cuda._sleep(200_000_000)
+        found = tg.Wavelets(graph, order=20).analysis(tg.ssl_filter(graph, x.mul_(2), 99.0))
+        return found.cpu(), torch.autograd.grad(found.square().sum(), weights)[0].cpu()
+
+    expected = results("cuda:0")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert all(map(torch.equal, results("cuda:0"), expected))
+    close(results(f"cuda:{torch.cuda.device_count() - 1}")[0], expected[0], 1e-4)

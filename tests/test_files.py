@@ -52,6 +52,7 @@ WAYS_OF_SAVING = {
     "thousands": EUROPEAN.replace("1250", "1.250"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
     "title": "Links, as of March\n\n" + CLEAN,
+    "title, no header": "Links,,\n" + ROWS,
     "title and other names": "Liens;;\n;;\nde;vers;weight\n" + EUROPEAN.split("\n", 1)[1],
     "everything": "\ufeffsep=;\r\nLinks;;\r\n" + EUROPEAN.replace("\n", "\r\n") + ";;\r\n",
     "quotes": '"' + CLEAN.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
@@ -212,6 +213,11 @@ def test_public_files(name, nodes, count):
         "ann,NA\ncy,-1\n",
         "node,label\nann,NA\nbob,\ncy,-1\nann,NA\nstranger,\n",
         "who,where\nann,NA\ncy,-1\n",
+        "My labels\nann,NA\ncy,-1\n",
+        ",label\nann,NA\ncy,-1\n",
+        ",label,age\nann,NA,3\ncy,-1,4\n",
+        ",0\nann,NA\ncy,-1\n",
+        ",node,label\n0,ann,NA\n1,cy,-1\n",
         "\ufeffPeople;;\r\nClass;Age;ID\r\nNA;3;ann\r\n;;\r\n-1;4;cy\r\n",
     ],
 )
@@ -232,6 +238,13 @@ def test_labels(saved, text):
 def test_bad_labels_are_reported_by_name(saved, text, message):
     with pytest.raises(ValueError, match=message):
         tg.read_labels(saved(text), (1, 2, 7))
+
+
+def test_values_with_the_index_of_pandas_as_ids(saved):
+    values, names = tg.read_values(saved(",a,b\n2,1,2\n1,2,1\n"), (1, 2))
+    assert (values.tolist(), names) == ([[2, 1], [1, 2]], ["a", "b"])
+    values, names = tg.read_values(saved(",id,b\n0,2,5\n1,1,6\n"), (1, 2))
+    assert (values.tolist(), names) == ([[6], [5]], ["b"])
 
 
 def test_values(saved):

@@ -365,3 +365,14 @@ def test_alpha_is_recovered_from_a_hundred_times_away(start):
 def test_bad_input_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_under_func_a_function_that_fails_points_to_the_layers():
+    graph, x = tg.generators.path(5), torch.randn(3, 5)
+    with pytest.raises(RuntimeError, match="use the layers"):
+        vmap(tg.Wavelets(graph).analysis)(x)
+    close(
+        grad(lambda y: tg.ssl_filter(graph, y, 2.0) @ x[1])(x[0]),
+        tg.ssl_filter(graph, x[1], 2.0),
+        1e-5,
+    )

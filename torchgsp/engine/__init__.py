@@ -11,7 +11,7 @@ from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
 from torchgsp.engine.layout import Layout, sparse_csr
 from torchgsp.engine.memo import Memo
 from torchgsp.engine.memory import allocate, require_memory
-from torchgsp.engine.numerics import opaque, root, without_autocast, working_dtype
+from torchgsp.engine.numerics import is_transformed, opaque, root, without_autocast, working_dtype
 from torchgsp.engine.row_sums import Partition
 from torchgsp.engine.structure import MAX_NODES, Structure
 from torchgsp.engine.team import ALONE, Team
@@ -34,6 +34,7 @@ __all__ = [
     "block_width",
     "for_structure",
     "gather",
+    "is_transformed",
     "opaque",
     "require_memory",
     "root",

@@ -38,6 +38,11 @@ def without_autocast(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def is_transformed() -> bool:
+    """Tell whether this call is inside ``torch.func.grad``, ``vmap`` or their relatives."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def opaque(function: Callable[P, T]) -> Callable[P, T]:
     """Have ``torch.compile`` call a function as it is: solvers branch on the values they find."""
     untraced: Callable[P, T] = torch._disable_dynamo(function)  # type: ignore[attr-defined]

@@ -76,6 +76,8 @@ def as_ids(names: list[str]) -> tuple[list[Hashable], np.ndarray]:
 def _guess(shape: Outline) -> list[int]:
     """Return the columns of the sources, the targets and, if there are any, the weights."""
     used = shape.used_columns()
+    if shape.header is not None and not shape.name(used[0]) and len(used) > 2:
+        del used[0]  # The row numbers that pandas writes.
     if len(used) < 2:
         row = shape.rows[0]
         raise ValueError(f"line {row.line} is {listing(row.filled)}, but an edge needs two nodes")

@@ -118,28 +118,30 @@ def _outline(
         return given <= set(names) if given else has_node and any(map(is_known, names))
 
     shape = outline(data, is_header, None)
-    if shape.header is not None and not is_header([key(name) for name in shape.header.cells]):
-        # What looked like a header is data if it starts with a node.
-        return outline(data, is_header, False) if shape.header.cells[0] in positions else shape
     first, *rest = shape.rows
     if shape.header is None and rest and first.filled[0] not in positions:
         # A header shares no cell with the rows below, as a label for an unknown node often does.
         recurs = any(set(first.filled) & set(row.filled) for row in rest)
         is_data = recurs or any(map(is_number, first.filled))
-        is_data = bool(is_number(first.filled[0])) if shape.has_numeric_ids else is_data
-        return shape if is_data else outline(data, is_header, True)
+        if not (is_number(first.filled[0]) if shape.has_numeric_ids else is_data):
+            shape = outline(data, is_header, True)
+    names = shape.header
+    if names and names.cells[0] in positions and not is_header(list(map(key, names.cells))):
+        return shape._replace(header=None, rows=[names, *shape.rows])
     return shape
 
 
 def _columns(shape: Outline, columns: Columns | None) -> list[int]:
     """Return the nodes' column, and then the others."""
     used = shape.used_columns() if columns is None else shape.locate(columns)
-    if len(used) < 2:
-        row = shape.rows[0]
-        raise ValueError(f"line {row.line} is {listing(row.filled)}, but two columns are needed")
     named = [k for k in used if (name := key(shape.name(k))) and _is_node(name)]
     node = named[0] if named and columns is None else used[0]
-    return [node, *(k for k in used if k != node)]
+    # Beside named ids, a column without a name is the row numbers that pandas writes.
+    others = [k for k in used if k != node and (columns or not named or shape.name(k))]
+    if not others:
+        row = shape.rows[0]
+        raise ValueError(f"line {row.line} is {listing(row.filled)}, but two columns are needed")
+    return [node, *others]
 
 
 def _nodes(

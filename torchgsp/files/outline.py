@@ -61,11 +61,9 @@ class Outline(NamedTuple):
         return "" if self.header is None else self.header.cell(column)
 
     def used_columns(self) -> list[int]:
-        """Return the columns with content, but for the unnamed row numbers that pandas writes."""
+        """Return the columns that have a name or content."""
         columns = range(self.width)
-        used = [k for k in columns if self.name(k) or any(row.cell(k) for row in self.rows)]
-        is_index = self.header is not None and not self.name(0) and len(used) > 2
-        return [k for k in used if k > 0 or not is_index]
+        return [k for k in columns if self.name(k) or any(row.cell(k) for row in self.rows)]
 
     def holds_numbers(self, column: int) -> bool:
         """Tell whether any of a column's first cells is a number."""
@@ -109,6 +107,8 @@ def outline(data: bytes, is_header: Callable[[list[str]], bool], header: bool | 
 
     position = _header_position(rows, is_header, header)
     names, rows = (None, rows) if position is None else (rows[position], rows[position + 1 :])
+    if names is not None and len(names.filled) == 1 and names.cells[0] and not header:
+        names = None  # A title, with no header below it.
     if has_numeric_ids:
         rows = [row for row in rows if not row.filled[0].startswith(("#", "%"))]
     if not rows:
@@ -152,6 +152,10 @@ def _header_position(
     rows: list[Row], is_header: Callable[[list[str]], bool], header: bool | None
 ) -> int | None:
     """Return the last row above the data, or ``None``. Those before it are titles."""
+    # pandas leaves the column of its index without a name, and numbers the others by default.
+    index, *others = rows[0].cells
+    if not index and others == list(map(str, range(len(others)))) and rows[-1].cell(0):
+        return 0
     above = list(itertools.takewhile(lambda row: not _starts_with_number(row), rows))
     for position, row in enumerate(above[:_MOST_TITLE_ROWS]):
         if is_header([key(cell) for cell in row.cells]):
@@ -165,7 +169,7 @@ def _header_position(
         if above and not any(cell in below or is_number(cell) for cell in above[-1].filled):
             is_one_row = first is None or first == len(above) - 1
             return len(above) - 1 if is_one_row or header else None
-    first = next((k for k, row in enumerate(rows) if len(row.filled) > 1), 0)
+    first = next((k for k, row in enumerate(rows) if any(row.cells[1:])), 0)
     names, body = rows[first], rows[first + 1 :]
     # A word on top of a column of numbers is its name.
     tops_numbers = any(

@@ -67,7 +67,8 @@ class Table:
             names = [
                 (k, name) for k, name in enumerate(outline.header.cells) if k in sizes and name
             ]
-            self.keep(~np.logical_and.reduce([self._equals(*each) for each in names[:2]]))
+            if len(names) > 1:
+                self.keep(~(self._equals(*names[0]) & self._equals(*names[1])))
             for k in range(len(outline.header.cells), outline.width):
                 if not (is_empty := self.is_empty(k)).all():
                     self.fail(is_empty.argmin(), "has more cells than the header")

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from torchgsp.engine import ALONE, opaque
+from torchgsp.engine import ALONE, is_transformed, opaque
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,6 +22,13 @@ def operation(function: Callable[P, T]) -> Callable[P, T]:
                     settings = [each for each in given if isinstance(each, int | float | str)]
                     team.agree(function.__qualname__, *settings)
                     return function(*args, **kwargs)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            if is_transformed() and not hasattr(error, "__notes__"):
+                error.add_note(
+                    "Under torch.func, use the layers of torchgsp.nn, not the functions."
+                )
+            raise
 
     return opaque(wrapped)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchgsp.engine import is_transformed
 from torchgsp.linalg.matrix import slot_products
 from torchgsp.linalg.multishift import solve_shifts
 from torchgsp.linalg.refinement import System, solve_columns
@@ -57,7 +58,7 @@ def solve_sweep(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
 
 def _needs_gradients(system: System, rhs: Tensor) -> bool:
     inputs = rhs, system.alpha, system.matrix.values
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    return is_transformed() or (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
 
 
 def _holding(system: System, alpha: Tensor, values: Tensor) -> System:

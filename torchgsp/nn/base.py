@@ -9,10 +9,10 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import working_dtype
+from torchgsp.engine import is_transformed, working_dtype
 from torchgsp.graph import Graph, operation
 from torchgsp.nn.inputs import Parts, RecentGraphs, read_parts
-from torchgsp.nn.transforms import call_untransformed, is_transformed
+from torchgsp.nn.transforms import call_untransformed
 
 
 class GraphLayer(torch.nn.Module, ABC):

@@ -16,11 +16,6 @@ _Tensors = tuple[Tensor, ...]
 _Function = Callable[..., _Tensors]
 
 
-def is_transformed() -> bool:
-    """Tell whether this call is inside ``torch.func.grad``, ``vmap`` or their relatives."""
-    return torch._C._are_functorch_transforms_active()
-
-
 def call_untransformed(function: Callable[..., Tensor], *arguments: Tensor | None) -> Tensor:
     """Call a function that treats the columns of its first argument, ``(N, ...)``, apart."""
     result: Tensor = _Plain.apply(lambda *plain: (function(*plain),), True, *arguments)[0]
