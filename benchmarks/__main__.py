@@ -22,7 +22,7 @@ LARGEST_ERROR = 3e-4
 RATIOS = ["tuned", "tuned, new", "rival", "first call", "backward", "to weights", "over floor"]
 CORE = ["ssl_filter", "SSLFilter", "classify", "interpolate", "analysis", "adjoint"]
 FORMS = {
-    "short": {"operations": CORE, "columns": [1, 16], "dtypes": ["float32"], "no_rivals": True},
+    "short": {"operations": CORE, "columns": [1, 16], "dtypes": ["float32"], "rivals": False},
     "all": {"operations": list(OPERATIONS), "columns": [10], "dtypes": ["float32"]},
     "grid": {
         "operations": CORE,
@@ -76,7 +76,7 @@ def run_job(job, case, options):
             ratios["tuned, new"] = (ratios["tuned"] + seconds(job.tuned) / own) / ratios[
                 "first call"
             ]
-    for name, prepare in () if options.no_rivals else job.rivals:
+    for name, prepare in job.rivals if options.rivals else ():
         try:
             others[name] = checked_seconds(job, name, prepare(), options.budget) / own
         except ModuleNotFoundError as error:
@@ -105,7 +105,7 @@ def arguments():
     parser.add_argument("--dtypes", nargs="+", choices=["float32", "float64"])
     parser.add_argument("--alpha", type=float, default=99.0)
     parser.add_argument("--budget", type=float, default=0.2, help="seconds for each figure")
-    parser.add_argument("--no-rivals", action="store_true")
+    parser.add_argument("--rivals", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--forward-only", action="store_true")
     known = parser.parse_args()
     parser.set_defaults(**FORMS[known.form], nodes=SIZES[known.device][known.form])

@@ -26,9 +26,9 @@ def once(function):
 
 
 def seconds(function, budget=0.4):
-    """The median time after a call to warm up, unless that call took over five budgets."""
+    """The median time after a call to warm up, unless that call took over 8 s."""
     first = once(function)
-    if first > 5 * budget:
+    if first > 8:
         return first
     times = [once(function)]
     while len(times) < 200 and sum(times) < budget * (1 if len(times) > 2 else 3):
