@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,10 @@ import pytest
 import torch
 
 from torchgsp import engine
+
+os.environ["MPLBACKEND"] = "agg"
+# The first interface is the loopback one.
+os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
 
 HAS_CUDA = torch.cuda.is_available()
 if not HAS_CUDA:

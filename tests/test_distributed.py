@@ -12,8 +12,7 @@ from torchgsp.cli import main
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = str(Path(__file__).with_name("on_ranks.py"))
-LOOPBACK = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "MASTER_ADDR": "127.0.0.1"}
-ENVIRONMENT = LOOPBACK | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = {"MASTER_ADDR": "127.0.0.1", "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
 
 
 def free_port():

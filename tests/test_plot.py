@@ -9,7 +9,6 @@ import torchgsp as tg
 
 @pytest.fixture
 def ax():
-    pyplot.switch_backend("agg")
     yield pyplot.subplots()[1]
     pyplot.gcf().canvas.draw()
     pyplot.close("all")

@@ -87,7 +87,8 @@ class ProcessTeam(Team):
         self.agree(name, "=" if value.numel() == 1 else "with checksum", f"{checksum:.9g}")
         if not value.requires_grad or _is_reduced_by_ddp():
             return value
-        whole: Tensor = _WholeGradient.apply(value, self)
+        # Autograd has a thread for each device, and only one may call collectives.
+        whole: Tensor = _WholeGradient.apply(value.to(self.device), self)
         return whole
 
     def argument(self, value: Tensor) -> Tensor:
