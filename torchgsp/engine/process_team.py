@@ -42,7 +42,8 @@ class ProcessTeam(Team):
         self, rows: Tensor, out: Tensor, sent: list[int], received: list[int]
     ) -> dist.Work:
         """Start to send that many rows to each process, without a roll call."""
-        work: dist.Work = dist.all_to_all_single(out, rows, received, sent, self._group, True)
+        work = dist.all_to_all_single(out, rows, received, sent, self._group, async_op=True)
+        assert isinstance(work, dist.Work)
         return work
 
     def exchange(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
