@@ -69,9 +69,10 @@ def capacity(monkeypatch):
 
 
 def test_blocks_shrink_when_memory_is_short(monkeypatch, capacity):
-    graph, x = random_graph(500, 2000), torch.randn(500, 30).double()
+    x = torch.randn(500, 30).double()
 
     def results():
+        graph = random_graph(500, 2000)
         wavelets = tg.Wavelets(graph, order=20)
         return tg.ssl_filter(graph, x, 9.0), tg.ssl_sweep(graph, x, [1, 9]), wavelets.analysis(x)
 

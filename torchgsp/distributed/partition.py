@@ -44,10 +44,6 @@ def divide(pairs: Tensor, num_nodes: int, parts: int, holders: Team) -> Ownershi
         return int(holders.sum((first != second).sum())), ownership
 
     orders = [torch.arange(num_nodes, device=pairs.device)]
-    if (
-        parts > 1
-        and counts.any()
-        and (local := ordering.local_order(pairs, counts, holders)) is not None
-    ):
-        orders.append(local.long())
+    if parts > 1 and counts.any() and (ends := ordering.without_hubs(pairs, counts)) is not None:
+        orders.append(ordering.local_order(ends, num_nodes, holders).long())
     return min(map(along, orders), key=lambda candidate: candidate[0])[1]

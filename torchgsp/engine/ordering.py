@@ -21,19 +21,21 @@ def is_local(ends: Tensor, num_nodes: int, order: Tensor | None = None) -> bool:
     return float((high - low).abs().sum()) <= _LOCAL_GAP * num_nodes * len(low)
 
 
-def local_order(ends: Tensor, neighbour_counts: Tensor, team: Team = ALONE) -> Tensor | None:
-    """Return an order that may keep neighbours close, or ``None`` if hubs rule that out.
+def without_hubs(ends: Tensor, neighbour_counts: Tensor) -> Tensor | None:
+    """Return the edges that an order could keep short, or ``None`` if hubs have too many.
 
-    The processes of ``team`` may each hold some of the edges; the counts are those of all.
+    A search that passes through a hub jumps to everywhere at once.
     """
     num_nodes, num_edges = len(neighbour_counts), int(neighbour_counts.sum()) // 2
     is_hub = neighbour_counts > _HUB_OVER_MEAN_DEGREE * (1 + 2 * num_edges / num_nodes)
     hub_edges = int(neighbour_counts[is_hub].sum())
     if hub_edges > num_edges / 5:
         return None
-    if hub_edges:
-        # A search that passes through a hub jumps to everywhere at once.
-        ends = ends[:, ~(is_hub[ends[0]] | is_hub[ends[1]])]
+    return ends[:, ~(is_hub[ends[0]] | is_hub[ends[1]])] if hub_edges else ends
+
+
+def local_order(ends: Tensor, num_nodes: int, team: Team = ALONE) -> Tensor:
+    """Return an order that may keep neighbours close. Each of ``team`` may hold some edges."""
     is_at_hand = ends.is_cpu and not team.is_distributed
     return cuthill_mckee(ends, num_nodes) if is_at_hand else cell_order(ends, num_nodes, team)
 

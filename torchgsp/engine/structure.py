@@ -99,9 +99,13 @@ class Structure:
         def search() -> tuple[Tensor | None, bool]:
             if self.num_nodes < min_nodes or ordering.is_local(self.ends, self.num_nodes):
                 return None, False
-            order = ordering.local_order(self.ends, self.neighbour_counts)
-            helps = order is not None and ordering.is_local(self.ends, self.num_nodes, order)
-            return (order, False) if helps else (None, True)
+            ends = ordering.without_hubs(self.ends, self.neighbour_counts)
+            if ends is None:
+                return None, True
+            order = ordering.local_order(ends, self.num_nodes)
+            return (
+                (order, False) if ordering.is_local(ends, self.num_nodes, order) else (None, True)
+            )
 
         return self.memo.get(("locality", min_nodes), search)
 
