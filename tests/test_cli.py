@@ -178,3 +178,10 @@ def test_long_work_shows_its_progress(monkeypatch, capsys):
     run("classify", "edges.csv", "labels.csv", "--progress")
     shown = capsys.readouterr().err
     assert all(stage in shown for stage in ("reading", "conjugate gradient", "writing"))
+
+
+def test_a_write_protected_output_is_kept(monkeypatch):
+    Path("out.csv").write_text("earlier")
+    monkeypatch.setattr(os, "access", lambda *_: False)  # To root, nothing is protected.
+    assert main(["classify", "edges.csv", "labels.csv", "-o", "out.csv"]) == 1
+    assert Path("out.csv").read_text() == "earlier"

@@ -40,7 +40,7 @@ def as_text(cells: Iterable[object]) -> np.ndarray:
 @contextlib.contextmanager
 def replacing(path: str, inputs: Iterable[str]) -> Iterator[TextIO]:
     """Open a file that takes the place of ``path`` only if the block ends well."""
-    if path == "-":
+    if path in ("-", "/dev/stdout"):
         with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as stream:
             yield stream
         return
@@ -51,6 +51,8 @@ def replacing(path: str, inputs: Iterable[str]) -> Iterator[TextIO]:
         return
     if given.exists() and any(map(given.samefile, inputs)):
         raise ValueError(f"{path} is an input, and would be overwritten; choose another output")
+    if given.exists() and not os.access(given, os.W_OK):
+        raise ValueError(f"{path} is write-protected; choose another output")
     target = given.resolve()
     unfinished = target.with_name(f".torchgsp-{uuid.uuid4().hex}.part")
     try:
