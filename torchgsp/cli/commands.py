@@ -81,7 +81,8 @@ def _regress(options: Namespace, job: Job) -> Result:
     if (is_empty := np.isnan(values).all(0)).any():
         raise ValueError(f"{options.table}: the column {names[is_empty.argmax()]!r} has no value")
     method = learning.interpolate if options.harmonic else learning.regress
-    filled = job.whole(method(graph, job.own(values), ~np.isnan(job.own(values))))
+    own = job.own(values)
+    filled = job.whole(method(graph, own, ~np.isnan(own)))
     return Result(["node", *names], [as_text(ids), *filled.T])
 
 

@@ -29,7 +29,7 @@ class ShardedGraph(Graph):
     ) -> None:
         self._edges, self.node_ids, self.positions = edges, None, None
         self.local_nodes, self.local_edges = local_nodes, local_edges
-        self._set_weights(weights, edges.edge_index)
+        self._set_weights(weights)
 
     @property
     def total_nodes(self) -> int:

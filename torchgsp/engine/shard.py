@@ -38,10 +38,11 @@ class ShardStructure(Structure):
 
         # Whatever steers a solver must be the same in every process.
         counts = self.neighbour_counts[:num_nodes]
-        own = [self.bytes_a_node, -self.num_edges, -num_nodes, -float(team.peak(counts.double()))]
-        least = (-team.max(-torch.tensor(own, dtype=torch.float64))).tolist()
-        self.bytes_a_node, self.has_edges = least[0], least[1] < 0
-        self.most_entries, self.most_nodes, self.longest_row = -2 * least[1], -least[2], -least[3]
+        own = [-self.bytes_a_node, self.num_edges, num_nodes, float(team.peak(counts.double()))]
+        most = team.max(torch.tensor(own, dtype=torch.float64)).tolist()
+        minus_bytes, most_edges, self.most_nodes, self.longest_row = most
+        self.bytes_a_node = -minus_bytes
+        self.has_edges, self.most_entries = most_edges > 0, 2 * most_edges
         self.total_nodes = int(team.sum(torch.tensor(num_nodes)))
 
     def ghosts(self, values: Tensor) -> Tensor:

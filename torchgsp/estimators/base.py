@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.utils.validation import check_non_negative, validate_data
 
 from torchgsp import checks
 from torchgsp.graph import Graph
@@ -89,7 +89,6 @@ class GraphEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _weighted_sums(self, X: Any, values: np.ndarray) -> np.ndarray:
         """Add up the training points' ``(N, C)`` values for each new point, up to a factor."""
-        check_is_fitted(self)
         X, size = self._points(X, reset=False), self.X_.shape[0]
         if self.kernel == "knn":
             distances, found = self._search(min(self.n_neighbors, size)).kneighbors(X)

@@ -41,9 +41,8 @@ def read_edge_list(
     source, target, *weighted = _guess(shape) if columns is None else shape.locate(columns)
     table = Table(data, shape, weighted, decimal)
     if columns is None and shape.header is None:
-        for k in sorted(set(range(shape.width)) - {source, target, *weighted}):
-            if not (is_empty := table.is_empty(k)).all():
-                table.fail(is_empty.argmin(), "has more cells than the first rows")
+        unused = set(range(shape.width)) - {source, target, *weighted}
+        table.require_empty(sorted(unused), "the first rows")
     names, pairs = table.texts([source, target])
     if "" in names:
         table.fail((pairs == names.index("")).any(0).argmax(), "lacks one of its two nodes")

@@ -1,5 +1,7 @@
 """Reading a graph from a file of any supported kind."""
 
+import codecs
+
 import torch
 
 from torchgsp import checks
@@ -57,8 +59,8 @@ def read_edges(
     with opened(path) as data:
         if data.startswith(b"PK\x03\x04"):
             edges = read_npz(data)
-        elif data.removeprefix(b"\xef\xbb\xbf")[:14].lower() == b"%%matrixmarket":
-            edges = read_matrix_market(data.removeprefix(b"\xef\xbb\xbf"))
+        elif data[:32].removeprefix(codecs.BOM_UTF8).lower().startswith(b"%%matrixmarket"):
+            edges = read_matrix_market(data.removeprefix(codecs.BOM_UTF8))
         else:
             edges = read_edge_list(data, header, columns, decimal)._replace(directed=directed)
     edge_index = checks.as_integers(edges.edge_index, "edge_index")

@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -50,8 +50,8 @@ class Table:
         # In a file with semicolons, 1.234 may be a thousand, so it must be seen as it is written.
         inferred = () if outline.separator == ";" or decimal == "," else numeric
         longest = max(len(cell.encode()) for row in outline.rows for cell in row.cells)
-        sizes = dict.fromkeys(range(outline.width), longest // _WORD * _WORD + _WORD)
-        sizes = {k: size for k, size in sizes.items() if k not in inferred}
+        size = longest // _WORD * _WORD + _WORD
+        sizes = {k: size for k in range(outline.width) if k not in inferred}
         while True:
             self._columns = self._parse(data, sizes)
             cut = [k for k in sizes if sizes[k] <= _WIDEST and _is_full(self._columns[k], sizes[k])]
@@ -69,9 +69,7 @@ class Table:
             ]
             if len(names) > 1:
                 self.keep(~(self._equals(*names[0]) & self._equals(*names[1])))
-            for k in range(len(outline.header.cells), outline.width):
-                if not (is_empty := self.is_empty(k)).all():
-                    self.fail(is_empty.argmin(), "has more cells than the header")
+            self.require_empty(range(len(outline.header.cells), outline.width), "the header")
 
     def _parse(self, data: bytes, sizes: dict[int, int]) -> list[np.ndarray]:
         separator, columns = self.outline.separator, range(self.outline.width)
@@ -112,6 +110,12 @@ class Table:
         if cells.dtype.kind == "S":
             return np.asarray(cells.view(np.uint8)[:: cells.itemsize] == 0)
         return np.asarray(self._pandas.isna(cells) | (cells.dtype == object and cells == ""))
+
+    def require_empty(self, columns: Iterable[int], model: str) -> None:
+        """Refuse a row with a cell in one of the columns, which ``model`` does not have."""
+        for k in columns:
+            if not (is_empty := self.is_empty(k)).all():
+                self.fail(is_empty.argmin(), f"has more cells than {model}")
 
     def keep(self, rows: np.ndarray) -> None:
         """Drop the rows that are not marked."""

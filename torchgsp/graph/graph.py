@@ -130,12 +130,12 @@ class Graph:
         edge_index = as_edge_index(edges.edge_index, device)
         weights = as_edge_weight(edges.edge_weight, edge_index)
         self._edges = EdgeList(edge_index, edges.num_nodes, edges.batch, edges.directed, weights)
-        self._set_weights(weights, edge_index)
+        self._set_weights(weights)
         self.node_ids: Sequence[Hashable] | None = edges.node_ids
         self.positions = edges.positions
 
-    def _set_weights(self, weights: ArrayLike | None, edge_index: Tensor) -> None:
-        self._weights = as_edge_weight(weights, edge_index)
+    def _set_weights(self, weights: ArrayLike | None) -> None:
+        self._weights = as_edge_weight(weights, self.edge_index)
         self._follow_weights()
 
     def _follow_weights(self) -> None:
@@ -223,7 +223,7 @@ class Graph:
     def with_weights(self, edge_weight: ArrayLike | None) -> Self:
         """Return the same edges with other weights, sharing all work done on the structure."""
         graph = self._holding(self._weights)
-        graph._set_weights(edge_weight, self.edge_index)
+        graph._set_weights(edge_weight)
         return graph
 
     def to(self, *args: Any, **kwargs: Any) -> Self:

@@ -13,7 +13,7 @@ from torchgsp.engine import gather
 from torchgsp.graph import Adjacency
 from torchgsp.learning.sources import Sources
 
-# The logit of a typical node's class. Held-out labels were fitted best at 2 to 4.
+# The logit of a typical node's class.
 _TYPICAL_LOGIT = 3.0
 
 

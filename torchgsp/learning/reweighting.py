@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
+from torchgsp.engine import working_dtype
 from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal
 from torchgsp.graph.neighbours import squared_lengths
 
@@ -27,8 +28,8 @@ class Reweighting:
         self._graph = graph
         self._adjacency = graph._adjacency().detached()
         weights = self._adjacency.weight
-        self._top = weights.max() if len(weights) else weights.new_ones(())
-        self._logs = torch.where(weights > 0, weights / self._top, 1.0).log()
+        top = weights.max() if len(weights) else weights.new_ones(())
+        self._logs = torch.where(weights > 0, weights / top, 1.0).log()
         self.is_weighted = bool((self._logs < -1e-6).any())
         self.features = None
         if features is not None:
@@ -67,4 +68,4 @@ class Reweighting:
         """Return the same, as weights of the graph's own list of edges."""
         weights = self._graph.edge_weight.detach()
         factors = self._graph._edges.by_listed_edge(self._factors(parameters))
-        return (weights * factors).to(torch.promote_types(weights.dtype, torch.float32))
+        return (weights * factors).to(working_dtype(weights.dtype))

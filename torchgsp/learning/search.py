@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy  # Loads scipy.optimize on first use, which keeps it out of start-up.
 import torch
 from torch import Tensor
 

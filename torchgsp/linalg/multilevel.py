@@ -35,7 +35,7 @@ class Preconditioner:
     def __init__(
         self, matrix: SymmetricMatrix, scale: Tensor, system: Operator, dtype: torch.dtype
     ) -> None:
-        frame = self._frame = system.frame
+        frame = system.frame
         weights = matrix.memo.get("unscaled weights", lambda: _weights(matrix, scale))
         self._levels = matrix.memo.get(
             (frame.layout, "levels"), lambda: _levels(matrix.structure, weights, scale, frame)

@@ -267,7 +267,7 @@ def _recover(
 def _preconditioner(operator: splitting.LinearOperator, b: Tensor) -> Tensor:
     """Return the inverse row sums of the dual's Hessian, whose wavelet part is taken as 2.
 
-    Labels on weakly attached nodes are a hundred times stiffer than those on hubs.
+    Labels on weakly attached nodes are far stiffer than those on hubs.
     """
     lifted = operator.adjoint(torch.ones_like(b))
     lifted[..., 1:] = 0
