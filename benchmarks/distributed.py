@@ -12,6 +12,7 @@ from benchmarks import measure
 from benchmarks.workloads import SYNTHETIC, load
 from torchgsp.distributed.partition import divide
 from torchgsp.engine import ALONE
+from torchgsp.graph import structure_of
 
 
 def held_megabytes(device):
@@ -40,7 +41,7 @@ def figures(build, columns, device):
 
 def traffic(graph, parts):
     """Return the share of edges that are cut, and the most rows that a rank receives in a step."""
-    ends = graph._edges.structure.ends.long()
+    ends = structure_of(graph).ends.long()
     ownership = divide(ends, graph.num_nodes, parts, ALONE)
     owners = ownership.owners(ownership.positions)[ends]
     is_cut = owners[0] != owners[1]
@@ -64,7 +65,7 @@ def main():
         workload = load(name, options.nodes, "cpu")
         graph = workload.graph()
         sharded = tg.distributed.shard(graph, device=options.device)
-        team, device, ghosts = sharded._team, sharded.device, sharded._edges.structure.num_ghosts
+        team, device, ghosts = sharded._team, sharded.device, structure_of(sharded).num_ghosts
         if device.type == "cuda":
             torch.cuda.set_device(device)
         slowest = team.max(run(partial(tg.distributed.shard, graph, device=device)))

@@ -14,6 +14,8 @@ import torch
 import torchgsp as tg
 from benchmarks import rivals, tuned
 from benchmarks.measure import relative_error
+from torchgsp.graph import adjacency_of
+from torchgsp.spectral.wavelets import polynomials_of
 
 ORDER = 50
 # Of the lasso with lambda = 0.1, for labels with a standard deviation of 1.
@@ -160,7 +162,7 @@ def poisson(case):
     return Job(
         lambda graph, _: tg.classify(graph, case.labels, method="poisson").probabilities,
         rivals=case.on_host(("GraphLearning", partial(rivals.graph_learning, case, "poisson")))
-        if case.columns > 1 and case.graph._adjacency().components().max() == 0
+        if case.columns > 1 and adjacency_of(case.graph).components().max() == 0
         else (),
         gradients=("weights",),
     )
@@ -200,7 +202,7 @@ def interpolate(case, count=None):
         scale = tuned.degrees(workload).rsqrt().nan_to_num(1, 1)[:, None]
         return tuned.normalized_adjacency(workload), scale, free
 
-    is_reached = case.graph._adjacency().sum_over_component(mask.int())[:, None] > 0
+    is_reached = adjacency_of(case.graph).sum_over_component(mask.int())[:, None] > 0
     for rtol in 10.0 ** -np.arange(5, 15):
         error = (tuned.interpolate(*matrices(), known, rtol) - exact) * is_reached
         if error.abs().max() <= case.rtol * known.abs().max():
@@ -223,7 +225,7 @@ def transform(case, name):
     # The others can use only one bound for a whole batch.
     common = tg.Wavelets(case.graph, order=ORDER, lmax=case.lmax)
     given = case.x if name == "analysis" else common.analysis(case.x)
-    exact, bank = getattr(common, name)(given.double()), common._polynomials()[1][0].tolist()
+    exact, bank = getattr(common, name)(given.double()), polynomials_of(common)[1][0].tolist()
     prepare = either_way(getattr(tuned, name), given)
     return Job(
         lambda graph, x: getattr(tg.Wavelets(graph, order=ORDER), name)(x),
@@ -275,7 +277,7 @@ def lasso(case):
     if case.workload.batch is not None:
         return Job(call, b)
     goal, counts = objective(call(case.graph, b)), []
-    bank = wavelets._polynomials()[1][0].tolist()
+    bank = polynomials_of(wavelets)[1][0].tolist()
     problem = 1 / float(wavelets.frame_bounds()[1]), THRESHOLDS, RIDGES
 
     def is_enough(a, count):

@@ -14,8 +14,9 @@ from triton.backends.compiler import GPUTarget
 
 
 def exercise(leaves, columns, dtype):
-    from torchgsp.engine import Structure
     from torchgsp.engine.triton_engine import TritonOperator
+
+    from torchgsp.engine import Structure
     from torchgsp.engine.walks import alias_table
 
     structure, _ = Structure.from_pairs(star_edges(leaves), leaves + 1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from torchgsp import engine
+from torchgsp.engine import selection
 
 os.environ["MPLBACKEND"] = "agg"
 # The first interface is the loopback one.
@@ -31,10 +31,10 @@ def device(request):
 def triton_device(monkeypatch):
     """A device on which everything runs on the Triton engine: CUDA, or else the interpreter."""
     pytest.importorskip("triton")
-    from torchgsp.engine.triton_engine import TritonOperator
+    from torchgsp.engine.cuda.engine import TritonEngine
 
     if not HAS_CUDA:
-        monkeypatch.setattr(engine, "select", lambda device: TritonOperator)
+        monkeypatch.setattr(selection, "engine_type", lambda device: TritonEngine)
     return torch.device("cuda" if HAS_CUDA else "cpu")
 
 

@@ -18,6 +18,7 @@ import torchgsp as tg
 from torchgsp import engine
 from torchgsp.distributed import from_edges, gather, shard
 from torchgsp.engine import torch_engine
+from torchgsp.graph import structure_of
 from torchgsp.linalg import cg
 
 RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -128,7 +129,7 @@ def values_and_gradients():
 @check
 def the_cases_are_what_they_claim():
     _, hub, small = (shard(graph) for _, graph in graphs())
-    assert hub._edges.structure.num_ghosts > 0 or SIZE == 1
+    assert structure_of(hub).num_ghosts > 0 or SIZE == 1
     assert summed(torch.tensor(int(small.num_nodes == 0), device=DEVICE)) > 0 or SIZE == 1
 
 
@@ -209,7 +210,7 @@ def slices_of_an_edge_list():
         if RANK == 0:
             close(found, tg.ssl_filter(graph, x, 3.0), 1e-4)
     for sharded in sliced, shard(graph):
-        structure = sharded._edges.structure
+        structure = structure_of(sharded)
         assert structure.is_cut.float().mean() < 0.15
         assert abs(structure.num_edges * SIZE / (2 * size) - 1) < 0.1
         close(gather(sharded, sharded.degree), graph.degree, 1e-6)

@@ -12,6 +12,7 @@ from graphs import LargestTensor, close, import_pyg, path_edges, random_graph, r
 from oracles import dense_filter, dense_laplacian, dense_weights
 
 import torchgsp as tg
+from torchgsp.graph import adjacency_of
 
 PATH = torch.tensor([[0.0, 1, 0], [1, 0, 3], [0, 3, 0]])
 BOTH_WAYS, WEIGHTS = PATH.nonzero().T, torch.tensor([1.0, 1, 3, 3])
@@ -142,7 +143,7 @@ def test_with_weights_takes_the_order_given_and_shares_the_structure(device):
         tg.Graph.from_edges(graph.edge_index, weights, 20),
     )
     close(changed.adjacency().to_dense(), dense_weights(rebuilt), 1e-12)
-    assert changed._adjacency().structure is graph._adjacency().structure
+    assert adjacency_of(changed).structure is adjacency_of(graph).structure
 
 
 @pytest.mark.parametrize("needs_grad", [False, True])

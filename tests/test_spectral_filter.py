@@ -3,10 +3,10 @@ import pytest
 import torch
 from graphs import LargestTensor, check_derivatives, close, count_calls, random_graph, variable
 from oracles import dense_filter, dense_laplacian, dense_response
+from torchgsp.engine.torch_engine import TorchOperator
 
 import torchgsp as tg
 from torchgsp import generators, responses
-from torchgsp.engine.torch_engine import TorchOperator
 
 
 @pytest.mark.parametrize("kind", ["combinatorial", "normalized", "random_walk"])

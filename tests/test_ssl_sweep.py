@@ -2,10 +2,10 @@ import pytest
 import torch
 from graphs import check_derivatives, close, count_calls, random_graph, star_edges, variable
 from oracles import dense_filter
+from torchgsp.engine.torch_engine import TorchOperator
 
 import torchgsp as tg
 from torchgsp import generators
-from torchgsp.engine.torch_engine import TorchOperator
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 1.1e-5), (torch.float64, 1e-9)])

@@ -5,6 +5,7 @@ from graphs import LargestTensor, close, count_calls, random_graph, sparse_label
 from oracles import dense_filter, dense_laplacian
 
 import torchgsp as tg
+from torchgsp.graph import adjacency_of
 from torchgsp.learning import validation
 from torchgsp.learning.sources import as_sources
 
@@ -97,7 +98,7 @@ def test_the_options_are_differentiable(method, device):
 @pytest.mark.parametrize("count", [12, 150])
 def test_held_out_scores_are_those_of_a_filter_without_their_fold(count):
     graph, labels = random_graph(200, 900), reveal(torch.arange(200) % 3, count)
-    adjacency, sources = graph._adjacency(), as_sources(graph, labels)
+    adjacency, sources = adjacency_of(graph), as_sources(graph, labels)
     check = validation.Validation(adjacency.structure, sources)
     scores = check.scores(adjacency, torch.tensor(5.0).double(), torch.tensor(0.2).double())
     fold, _ = validation._folds(sources, 200)

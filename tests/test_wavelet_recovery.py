@@ -9,6 +9,7 @@ from oracles import mixed_norm, solve_convex
 
 import torchgsp as tg
 from torchgsp import generators
+from torchgsp.graph import adjacency_of
 from torchgsp.recovery import dictionary
 from torchgsp.recovery.groups import label_cells, neighbourhoods
 
@@ -61,7 +62,7 @@ def test_lasso_matches_cvxpy(device):
 def test_mixed_norm_matches_cvxpy(device, p, groups):
     wavelets, _, mask = problem = example(device)
     (a, misfit, ridge), tau = convex_parts(*problem), torch.tensor([0.5, 1, 2]).double()
-    adjacency = wavelets.graph._adjacency()
+    adjacency = adjacency_of(wavelets.graph)
     ids = {
         "nodes": torch.arange(30)[:, None],
         "neighbours": neighbourhoods(adjacency).cpu()[:, None] * 3 + torch.arange(3),
@@ -75,7 +76,7 @@ def test_mixed_norm_matches_cvxpy(device, p, groups):
 
 
 def test_groups_follow_the_graph(device):
-    adjacency = generators.path(200).to(device)._adjacency()
+    adjacency = adjacency_of(generators.path(200).to(device))
     centres, nodes = neighbourhoods(adjacency).cpu(), torch.arange(200)
     assert (centres - nodes).abs().max() == 1
     assert centres.unique().diff().min() > 1

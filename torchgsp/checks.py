@@ -160,8 +160,8 @@ def require_between(
     if tensor.numel() == 0:
         return
     tensor = tensor.detach()
-    extremes = [tensor] if tensor.numel() == 1 else torch.aminmax(tensor)
-    if all(math.isfinite(value := extreme.item()) and low <= value <= high for extreme in extremes):
+    extremes = [tensor.item()] if tensor.numel() == 1 else torch.stack(tensor.aminmax()).tolist()
+    if all(math.isfinite(value) and low <= value <= high for value in extremes):
         return
     exact = tensor.double()
     offends = ~(exact.isfinite() & (exact >= low) & (exact <= high))
@@ -170,6 +170,12 @@ def require_between(
     found = tensor.flatten()[first].item()
     shown = f"{found:g}" if isinstance(found, float) else found
     raise ValueError(f"{name}{[int(k) for k in index] or ''} is {shown}, but {rule}")
+
+
+def may_not_be_finite(tensor: Tensor) -> Tensor | bool:
+    """A quick test that does not wait for a device. An overflow of the sum is a false alarm."""
+    total = tensor.detach().sum(dtype=torch.promote_types(tensor.dtype, torch.float32))
+    return not math.isfinite(total) if total.is_cpu else (total * 0).isnan()
 
 
 def require_nodes(indices: Tensor, name: str, num_nodes: int) -> None:

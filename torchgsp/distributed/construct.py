@@ -11,10 +11,10 @@ from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.distributed.edge_slice import EdgeSlice
 from torchgsp.distributed.partition import Ownership, divide
+from torchgsp.distributed.process_group import ProcessGroup
 from torchgsp.distributed.sharded_graph import ShardedGraph
-from torchgsp.engine import ALONE, opaque
-from torchgsp.engine.process_team import ProcessTeam
-from torchgsp.graph import Graph, require_graph, require_size
+from torchgsp.engine import opaque
+from torchgsp.graph import Graph, require_graph, require_size, structure_of
 from torchgsp.graph.edge_list import as_edge_index, as_edge_weight
 
 _Device = torch.device | str | None
@@ -33,20 +33,20 @@ def shard(
             ``torchrun``'s local rank.
         group: The processes. Unless ``torch.distributed`` has been started, it is started here.
     """
-    team = _join(group, device or getattr(graph, "device", "cpu"))
-    with team.together():
+    ranks = _join(group, device or getattr(graph, "device", "cpu"))
+    with ranks.call("sharding", ()):
         if isinstance(graph, ShardedGraph) or require_graph(graph).batch is not None:
             raise ValueError("only a single whole graph is sharded; divide a batch by its graphs")
-        size, edge_index, ends = graph.num_nodes, graph.edge_index, graph._edges.structure.ends
-        team.agree(graph.directed, size, "nodes, and edges with checksum", int(edge_index.sum()))
-        team.parameter(graph.edge_weight.detach().sum(dtype=torch.float64), "the total weight")
-        ownership = divide(ends, size, team.size, ALONE)
-        is_own = ownership.owners(ownership.positions) == team.rank
+        size, edge_index, ends = graph.num_nodes, graph.edge_index, structure_of(graph).ends
+        ranks.agree(graph.directed, size, "nodes, and edges with checksum", int(edge_index.sum()))
+        ranks.parameter(graph.edge_weight.detach().sum(dtype=torch.float64), "the total weight")
+        ownership = divide(ends, size, ranks.size, None)
+        is_own = ownership.owners(ownership.positions) == ranks.rank
         own = is_own[edge_index[0]].nonzero()[:, 0]
-        ownership = Ownership(*(part.to(team.device) for part in ownership))
-        edges = EdgeSlice(edge_index[:, own].to(team.device), graph.directed, ownership, team)
-        weights = graph.edge_weight[own].to(team.device)
-        return ShardedGraph(edges, weights, ownership.nodes_of(team.rank), own.to(team.device))
+        ownership = Ownership(*(part.to(ranks.device) for part in ownership))
+        edges = EdgeSlice(edge_index[:, own].to(ranks.device), graph.directed, ownership, ranks)
+        weights = graph.edge_weight[own].to(ranks.device)
+        return ShardedGraph(edges, weights, ownership.nodes_of(ranks.rank), own.to(ranks.device))
 
 
 @opaque
@@ -64,23 +64,23 @@ def from_edges(
     The slices may be any: no process ever holds more than its slice, the edges of its nodes, and
     for a while a few numbers for every node. ``device`` and ``group`` are as in :func:`shard`.
     """
-    team = _join(group, device or (edge_index.device if isinstance(edge_index, Tensor) else "cpu"))
-    with team.together():
-        edge_index = as_edge_index(edge_index, None).to(team.device)
+    ranks = _join(group, device or (edge_index.device if isinstance(edge_index, Tensor) else "cpu"))
+    with ranks.call("sharding", ()):
+        edge_index = as_edge_index(edge_index, None).to(ranks.device)
         if edge_weight is not None:
-            edge_weight = checks.as_floats(edge_weight, "edge_weight").to(team.device)
+            edge_weight = checks.as_floats(edge_weight, "edge_weight").to(ranks.device)
         weights = as_edge_weight(edge_weight, edge_index)
-        team.agree(f"num_nodes = {num_nodes}, directed = {directed} and weights of", weights.dtype)
+        ranks.agree(f"num_nodes = {num_nodes}, directed = {directed} and weights of", weights.dtype)
         if num_nodes is None:
             highest = edge_index.max() if edge_index.numel() else torch.tensor(-1)
-            num_nodes = max(0, int(team.max(highest)) + 1)
+            num_nodes = max(0, int(ranks.max(highest)) + 1)
         checks.require_nodes(edge_index, "edge_index", require_size(num_nodes))
-        ownership = divide(edge_index, num_nodes, team.size, team)
-        edges = EdgeSlice(edge_index, bool(directed), ownership, team)
-        return ShardedGraph(edges, weights, ownership.nodes_of(team.rank), None)
+        ownership = divide(edge_index, num_nodes, ranks.size, ranks)
+        edges = EdgeSlice(edge_index, bool(directed), ownership, ranks)
+        return ShardedGraph(edges, weights, ownership.nodes_of(ranks.rank), None)
 
 
-def _join(group: dist.ProcessGroup | None, where: torch.device | str) -> ProcessTeam:
+def _join(group: dist.ProcessGroup | None, where: torch.device | str) -> ProcessGroup:
     device = torch.device(where)
     if device.type == "cuda" and device.index is None:
         device = torch.device(
@@ -94,7 +94,7 @@ def _join(group: dist.ProcessGroup | None, where: torch.device | str) -> Process
             store = dist.HashStore()  # type: ignore[attr-defined]
             dist.init_process_group(backend, store=store, rank=0, world_size=1)
         atexit.register(_leave)
-    return ProcessTeam(group, device)
+    return ProcessGroup(group, device)
 
 
 def _leave() -> None:

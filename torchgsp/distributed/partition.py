@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Team, ordering
-from torchgsp.engine.layout import inverse_permutation
+from torchgsp.distributed.process_group import ProcessGroup
+from torchgsp.engine import ordering
+from torchgsp.engine.indexing import inverse_permutation
 
 
 class Ownership(NamedTuple):
@@ -25,13 +26,14 @@ class Ownership(NamedTuple):
         return inverse_permutation(self.positions)[first:last].clone()
 
 
-def divide(pairs: Tensor, num_nodes: int, parts: int, holders: Team) -> Ownership:
+def divide(pairs: Tensor, num_nodes: int, parts: int, holders: ProcessGroup | None) -> Ownership:
     """Cut an order of the nodes into runs with equally many edges.
 
     The order is the given one or one with better locality, whichever cuts fewer. ``holders`` are
-    the processes that have the ``(2, M)`` pairs between them.
+    the processes that have the ``(2, M)`` pairs between them, unless each has them all.
     """
-    counts = holders.sum(pairs.flatten().bincount(minlength=num_nodes))
+    total = torch.clone if holders is None else holders.sum
+    counts = total(pairs.flatten().bincount(minlength=num_nodes))
 
     def along(order: Tensor) -> tuple[int, Ownership]:
         # A node counts as one more edge, so that those without any are spread out too.
@@ -41,9 +43,13 @@ def divide(pairs: Tensor, num_nodes: int, parts: int, holders: Team) -> Ownershi
         starts = torch.searchsorted(middles, shares, right=True)
         ownership = Ownership(inverse_permutation(order), starts)
         first, second = ownership.owners(ownership.positions)[pairs]
-        return int(holders.sum((first != second).sum())), ownership
+        return int(total((first != second).sum())), ownership
 
     orders = [torch.arange(num_nodes, device=pairs.device)]
     if parts > 1 and counts.any() and (ends := ordering.without_hubs(pairs, counts)) is not None:
-        orders.append(ordering.local_order(ends, num_nodes, holders).long())
+        if holders is None and ends.is_cpu:
+            orders.append(ordering.cuthill_mckee(ends, num_nodes).long())
+        else:
+            merges = () if holders is None else (holders.max, holders.concatenate)
+            orders.append(ordering.cell_order(ends, num_nodes, *merges))
     return min(map(along, orders), key=lambda candidate: candidate[0])[1]

@@ -8,9 +8,8 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.distributed.edge_slice import EdgeSlice
-from torchgsp.engine.process_team import ProcessTeam
+from torchgsp.distributed.process_group import NOT_FOR_SHARDS
 from torchgsp.graph import Graph, operation
-from torchgsp.graph.graph import NOT_FOR_SHARDS
 
 
 class ShardedGraph(Graph):
@@ -29,6 +28,7 @@ class ShardedGraph(Graph):
     ) -> None:
         self._edges, self.node_ids, self.positions = edges, None, None
         self.local_nodes, self.local_edges = local_nodes, local_edges
+        self._guard = self._group = edges.group
         self._set_weights(weights)
 
     @property
@@ -47,10 +47,10 @@ class ShardedGraph(Graph):
         )
 
     def __repr__(self) -> str:
-        team = self._team
+        group = self._group
         return (
             f"ShardedGraph(nodes={self.num_nodes} of {self.total_nodes}, "
-            f"rank={team.rank} of {team.size}, {self.dtype}, {self.device})"
+            f"rank={group.rank} of {group.size}, {self.dtype}, {self.device})"
         )
 
 
@@ -63,16 +63,15 @@ def gather(graph: ShardedGraph, rows: ArrayLike, dst: int | None = None) -> Tens
     """
     if not isinstance(graph, ShardedGraph):
         raise TypeError(f"expected the result of shard or from_edges, not {type(graph).__name__}")
-    team, rows = graph._team, checks.as_tensor(rows, "rows", graph.device)
-    assert isinstance(team, ProcessTeam)
+    group, rows = graph._group, checks.as_tensor(rows, "rows", graph.device)
     checks.require_shape(rows, "rows", (graph.num_nodes, *rows.shape[1:]), "one for each own node")
     if dst is None:
-        return team.concatenate(rows)[team.concatenate(graph.local_nodes).argsort()]
-    if dst not in range(team.size):
-        raise ValueError(f"dst must be a rank from 0 to {team.size - 1}, not {dst!r}")
-    sent = [len(rows) * (rank == dst) for rank in range(team.size)]
-    received = team.counts_from_each(sent)
+        return group.concatenate(rows)[group.concatenate(graph.local_nodes).argsort()]
+    if dst not in range(group.size):
+        raise ValueError(f"dst must be a rank from 0 to {group.size - 1}, not {dst!r}")
+    sent = [len(rows) * (rank == dst) for rank in range(group.size)]
+    received = group.counts_from_each(sent)
     whole, nodes = (
-        team.exchange(part, sent, received) for part in (rows.detach(), graph.local_nodes)
+        group.exchange(part, sent, received) for part in (rows.detach(), graph.local_nodes)
     )
-    return torch.empty_like(whole).index_copy_(0, nodes, whole) if team.rank == dst else None
+    return torch.empty_like(whole).index_copy_(0, nodes, whole) if group.rank == dst else None

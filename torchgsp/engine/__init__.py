@@ -1,38 +1,34 @@
-"""Sparse kernels: the only layer that knows a CPU from a CUDA device, or one process from many."""
+"""Sparse kernels: the only layer that knows one device from another."""
 
-import functools
-import importlib.util
-
-import torch
-
-from torchgsp.engine.base import FROZEN_BELOW, MAX_WIDTH, Coefficient, Operator, block_width
-from torchgsp.engine.frame import Frame
-from torchgsp.engine.indexing import gather, scatter_max, scatter_sum
-from torchgsp.engine.layout import Layout, sparse_csr
-from torchgsp.engine.memo import Memo
+from torchgsp.engine.base import Engine, Operator, step_scalars
+from torchgsp.engine.constants import Constants, constant_property
+from torchgsp.engine.indexing import Partition, gather, scatter_max, scatter_sum
 from torchgsp.engine.memory import allocate, require_memory
-from torchgsp.engine.numerics import is_transformed, opaque, root, without_autocast, working_dtype
-from torchgsp.engine.row_sums import Partition
+from torchgsp.engine.numerics import (
+    differs,
+    exact_product,
+    is_transformed,
+    opaque,
+    root,
+    without_autocast,
+    working_dtype,
+)
+from torchgsp.engine.selection import engine_type
+from torchgsp.engine.sparse import sparse_csr
 from torchgsp.engine.structure import MAX_NODES, Structure
-from torchgsp.engine.team import ALONE, Team
-from torchgsp.engine.torch_engine import TorchOperator
 
 __all__ = [
-    "ALONE",
-    "FROZEN_BELOW",
     "MAX_NODES",
-    "MAX_WIDTH",
-    "Coefficient",
-    "Frame",
-    "Layout",
-    "Memo",
+    "Constants",
+    "Engine",
     "Operator",
     "Partition",
     "Structure",
-    "Team",
     "allocate",
-    "block_width",
-    "for_structure",
+    "constant_property",
+    "differs",
+    "engine_type",
+    "exact_product",
     "gather",
     "is_transformed",
     "opaque",
@@ -40,27 +36,8 @@ __all__ = [
     "root",
     "scatter_max",
     "scatter_sum",
-    "select",
     "sparse_csr",
+    "step_scalars",
     "without_autocast",
     "working_dtype",
 ]
-
-
-@functools.cache
-def select(device: torch.device) -> type[Operator]:
-    """Return the fastest engine that runs on ``device``."""
-    if device.type == "cuda" and importlib.util.find_spec("triton") is not None:
-        from torchgsp.engine.triton_engine import TritonOperator
-
-        return TritonOperator
-    return TorchOperator
-
-
-def for_structure(structure: Structure) -> type[Operator]:
-    """Return the engine for a structure, which may be one process's part of a larger one."""
-    if structure.team.is_distributed:
-        from torchgsp.engine.sharded_engine import ShardedOperator
-
-        return ShardedOperator
-    return select(structure.device)

@@ -1,142 +1,268 @@
-"""The interface that every engine implements."""
+"""What every back end offers: runs of iterations on one block of columns.
 
+A *block* is ``(num_rows, width)``: some columns of a signal, with the rows in the engine's own
+order, padded with zeros. No method here records gradients, and no run waits for the device.
+"""
+
+import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine.frame import Frame
-from torchgsp.engine.structure import Structure
-from torchgsp.engine.walks import AliasTable, walk_together
+from torchgsp.engine import searches
+from torchgsp.engine.indexing import Partition, index_dtype, inverse_permutation, scatter_max
+from torchgsp.engine.memory import allocate
+from torchgsp.engine.walks import walk_together
 
-Coefficient = float | Tensor
-"""A number, or a float64 tensor with one value for each column of a block."""
+if TYPE_CHECKING:
+    from torchgsp.engine.structure import Structure
 
-MAX_WIDTH = 64
+# Blocks have a multiple of this many rows, so that narrow ones can be viewed as wide ones.
+ROW_MULTIPLE = 64
+# A Lanczos vector shorter than this means that its graph has run out of directions.
+BREAKDOWN = 1e-10
 # Of a device's memory, for the blocks that are worked on.
 _WORKING_SHARE = 0.25
-
-# A column whose squared residual is below this stops moving, well before anything underflows.
-FROZEN_BELOW = {torch.float32: 1e-30, torch.float64: 1e-280}
-
-
-def block_width(structure: Structure, element_bytes: int, widest: int = MAX_WIDTH) -> int:
-    """Return the most columns to treat at once, if each node of each takes that many bytes."""
-    fits = _WORKING_SHARE * structure.bytes_a_node
-    return int(max(1, min(widest, fits / element_bytes)))
+# Entries times columns in one run. A CPU takes a tenth of a second, and can then be interrupted.
+_WORK_A_RUN = 1e9
 
 
-class Operator(ABC):
-    """The map ``free * (a * (A @ x) + b * x + c * z + gain * w)`` on the blocks of one frame.
+class Operator(NamedTuple):
+    """The map ``x -> free * (A @ x) * damping`` on blocks.
 
-    ``values`` holds the entries of ``A`` in the order of ``frame.layout`` and sets the precision.
-    ``free`` is a block of zeros and ones, or ``None`` for all ones. No method waits for the device
-    or records gradients, and no output may alias ``x``.
+    Attributes:
+        entries: Those of ``A``, from :meth:`Engine.entries`. They set the precision.
+        damping: ``(1, width)``, in that precision.
+        free: A boolean block, or ``None`` for all true. It masks the whole result of a step.
     """
 
-    iterations_between_checks: int
-    """The most iterations that a solver should run without reading a result on the host."""
+    entries: Tensor
+    damping: Tensor
+    free: Tensor | None = None
 
-    launch_cost: float
-    """The fixed cost of a step, as the number of elements that could be streamed meanwhile."""
 
-    def __init__(
-        self,
-        frame: Frame,
-        values: Tensor,
-        a: Coefficient = 1.0,
-        b: Coefficient = 0.0,
-        c: Coefficient = 0.0,
-        free: Tensor | None = None,
-    ) -> None:
-        self.frame = frame
-        self.values = values
-        self.dtype = values.dtype
-        self.frozen_below = FROZEN_BELOW[values.dtype]
-        self.free = free
-        self._prepare(a, b, c)
+class Engine(ABC):
+    """A back end, with one structure's pattern in the form that its kernels want.
 
-    def _extent(self) -> tuple[float, float, bool]:
-        """The entries and the rows that a step covers, and whether they are scattered."""
-        layout = self.frame.layout
-        return len(layout.columns), layout.num_rows, layout.scattered
+    Attributes:
+        order, rank: The node in each row, and the row of each node.
+        graphs: The graph of each row.
+        slots: The slot of each entry; that after the last stands for a zero.
+        is_geometric: Whether the graph is large, and neighbours are close together in ``order``.
+        recent_iterations: How long the last solves took, as a first guess at the next.
+    """
 
-    def _cost(self, passes: float, launches: float) -> float:
-        """Roughly the time of a step, with that many more passes over a block and launches."""
-        (entries, rows, is_scattered), width = self._extent(), self.frame.width
-        gathered = entries * max(8, width) * (3 if is_scattered else 1)
-        return gathered + (2 + passes) * rows * width + (1 + launches) * self.launch_cost
+    slots: Tensor
+    widest = 64
+    is_geometric = False
 
-    @property
-    def cg_cost(self) -> float:
-        """The time of an iteration of CG, over that of a step without dot products."""
-        return self._cost(10, 3) / self._cost(0, 0)
+    def __init__(self, structure: "Structure", order: Tensor | None = None) -> None:
+        self.device, self.num_nodes = structure.device, structure.num_nodes
+        self.num_graphs, self.num_slots = structure.num_graphs, structure.num_slots
+        self.num_rows = math.ceil(max(self.num_nodes, 1) / ROW_MULTIPLE) * ROW_MULTIPLE
+        self._bytes_a_node = structure.bytes_a_node
+        self._work_a_column = structure.work_a_column
+        nodes = torch.arange(self.num_nodes, dtype=torch.int32, device=self.device)
+        self.order = nodes if order is None else order.int()
+        self.rank = nodes if order is None else inverse_permutation(self.order)
+        self.graphs = nodes.new_zeros(self.num_rows)
+        self._by_graph: Partition | None = None
+        if structure.batch is not None:
+            self.graphs[: self.num_nodes] = structure.batch.index_select(0, self.order)
+            self._by_graph = Partition(self.graphs, self.num_graphs)
+        self.recent_iterations: dict[object, int] = {}
 
-    @property
-    def preconditioned_cost(self) -> float:
-        """The time of an iteration with a multilevel preconditioner, over that of one without."""
-        return self._cost(30 + 40 / self.frame.width, 20) / self._cost(10, 3)
+    def _diagonal_slots(self) -> Tensor:
+        first = self.num_slots - self.num_nodes
+        slots = self.order.to(index_dtype(self.num_slots)) + first
+        return torch.nn.functional.pad(
+            slots, (0, self.num_rows - self.num_nodes), value=self.num_slots
+        )
 
-    @classmethod
-    def frames(
-        cls, structure: Structure, columns: int, diagonal: bool, widest: int
-    ) -> Iterator[tuple[slice, Frame]]:
-        """Split the columns of a signal into blocks, which bounds the working memory."""
-        for start in range(0, columns, widest):
-            count = min(widest, columns - start)
-            yield slice(start, start + count), cls.frame_for(structure, count, diagonal)
+    def width(self, columns: int) -> int:
+        """Return the width of a block that holds that many columns."""
+        return columns
 
-    @classmethod
-    @abstractmethod
-    def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:
-        """Choose the node order and the padding for a block of ``columns`` signals."""
+    def split(
+        self, columns: int, element_bytes: int, widest: int = 64
+    ) -> Iterator[tuple[slice, int]]:
+        """Yield each block's columns and width, given the work space for each node and column."""
+        fits = min(widest, self.widest, _WORKING_SHARE * self._bytes_a_node / element_bytes)
+        most = 1 << int(max(fits, 1)).bit_length() - 1
+        for start in range(0, columns, most):
+            count = min(most, columns - start)
+            yield slice(start, start + count), self.width(count)
 
-    @abstractmethod
-    def _prepare(self, a: Coefficient, b: Coefficient, c: Coefficient) -> None:
-        """Do once what every step would otherwise repeat."""
+    def longest_run(self, width: int) -> int:
+        """Return the most steps to ask for at once."""
+        return max(1, int(_WORK_A_RUN / (self._work_a_column * max(width, 8))))
 
-    @abstractmethod
-    def step(
-        self,
-        x: Tensor,
-        out: Tensor,
-        z: Tensor | None = None,
-        w: Tensor | None = None,
-        gain: float = 1.0,
-    ) -> None:
-        """Write the map's value to ``out``, which may be ``z``."""
+    def empty(self, count: int, width: int, dtype: torch.dtype) -> Tensor:
+        """Return a stack of uninitialised blocks."""
+        return allocate((count, self.num_rows, width), dtype, self.device)
 
-    @abstractmethod
-    def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
-        """Take a step without ``z`` and ``w``, and return ``x . out`` for each column."""
+    def load(self, signal: Tensor, columns: slice, out: Tensor) -> Tensor:
+        """Fill a block from ``(N, C)``, or a stack of ``J`` blocks from ``(N, C, J)``."""
+        self._part(out.zero_(), columns).copy_(signal[:, columns].index_select(0, self.order))
+        return out
 
-    @abstractmethod
+    def unload(self, blocks: Tensor, signal: Tensor, columns: slice) -> None:
+        """The reverse of :meth:`load`, into a contiguous signal."""
+        signal[:, columns] = self._part(blocks, columns).index_select(0, self.rank)
+
+    def _part(self, blocks: Tensor, columns: slice) -> Tensor:
+        part = blocks[..., : self.num_nodes, : columns.stop - columns.start]
+        return part.movedim(0, 2) if part.ndim == 3 else part
+
+    def by_row(self, per_node: Tensor) -> Tensor:
+        """Return one value a node as a block of width 1."""
+        return self.load(per_node[:, None], slice(0, 1), self.empty(1, 1, per_node.dtype)[0])
+
+    def entries(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return a matrix's slots in the kernels' order."""
+        padded = values.new_zeros(self.num_slots + 1, dtype=dtype)
+        padded[:-1] = values
+        return padded.index_select(0, self.slots)
+
+    def sum_entries(self, entries: Tensor) -> Tensor:
+        """The adjoint of :meth:`entries`, in float64."""
+        # With two terms at most, even atomic additions give the same bits on every run.
+        slots = entries.new_zeros(self.num_slots + 1).index_add_(0, self.slots, entries)
+        return slots[:-1].double()
+
+    def scale(self, block: Tensor, factors: Tensor, out: Tensor) -> Tensor:
+        """Multiply by ``(graphs or 1, width)`` factors."""
+        if len(factors) > 1:
+            return torch.mul(block, factors.index_select(0, self.graphs), out=out)
+        return torch.mul(block, factors, out=out)
+
+    def sum_by_graph(self, block: Tensor) -> Tensor:
+        """Return ``(graphs, width)``."""
+        return block.sum(0, keepdim=True) if self._by_graph is None else self._by_graph.sums(block)
+
+    def norms(self, block: Tensor, weights: Tensor | None, is_max: bool) -> tuple[Tensor, Tensor]:
+        """Return ``(graphs, width)`` weighted norms, and ``(1, width)`` plain sums of squares."""
+        sizes = block.double() if weights is None else block * weights
+        if not is_max:
+            sizes = self.sum_by_graph(sizes.square()).sqrt_()
+        elif self._by_graph is None:
+            sizes = sizes.abs().amax(0, keepdim=True)
+        else:
+            sizes = scatter_max(sizes.abs(), self.graphs, self.num_graphs)
+        return sizes, self.dot(block, block)
+
     def dot(self, x: Tensor, y: Tensor) -> Tensor:
-        """Return ``x . y`` for each column."""
+        """Return ``(1, width)``, over all graphs."""
+        return (x * y).sum(0, keepdim=True)
 
     @abstractmethod
-    def move_residual(self, r: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
-        """Do conjugate gradient's ``r -= (rr / pq) * q``, and return the new ``r . r``.
-
-        Here and below, the ratios are zero in a column whose ``rr`` is below ``frozen_below``.
-        """
-
-    @abstractmethod
-    def move_solution(
-        self, x: Tensor, p: Tensor, z: Tensor, rr: Tensor, pq: Tensor, new_rr: Tensor
+    def recur(
+        self,
+        operator: Operator,
+        terms: Sequence[Tensor],
+        scalars: Tensor,
+        gains: Tensor | None = None,
+        inputs: Tensor | None = None,
+        outputs: Tensor | None = None,
     ) -> None:
-        """Then do its ``x += (rr / pq) * p`` and ``p = z + (new_rr / rr) * p``."""
+        """Run a three-term recurrence: one step for each ``a, b, c`` of the float64 ``scalars``.
 
-    @staticmethod
-    @abstractmethod
-    def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
-        """Add ``sum(u[..., i, :] * v[..., j, :])`` to ``total`` for each entry ``(i, j)``.
+            terms[k + 2] = a * operator(terms[k + 1]) + b * terms[k + 1] + c * terms[k]
+                           + sum(gains[k, j] * inputs[j])
+            outputs[j] += gains[k, j] * terms[k + 2]
 
-        ``u`` and ``v`` are stacks of blocks, ``(K, rows, width)``.
+        A term may overwrite any but the one before it, and is not read where ``c`` is zero. The
+        terms may have a lower precision than the operator.
+        ``gains`` is ``(steps, J, graphs or 1)``, for a stack of inputs or one of outputs.
         """
 
+    @abstractmethod
+    def add_entry_products(self, u: Sequence[Tensor], v: Sequence[Tensor], total: Tensor) -> None:
+        """Add ``sum(u[k][i] . v[k][j])`` to each entry ``(i, j)`` of ``total``."""
+
+    def conjugate_gradient(
+        self, operator: Operator, blocks: Sequence[Tensor], dots: Tensor, targets: Tensor
+    ) -> None:
+        """Run on ``I - operator``, with the ``blocks`` x, r, p, q and z.
+
+        ``z`` is ``r`` itself or, for a run of one iteration, the preconditioned residual. ``dots``
+        is ``(iterations + 1, 3, width)``: the new ``r . r``, and the ``r . z`` and ``p . q`` that
+        were used. Its first row is the last of the run before, or only ``r . r``, and the others
+        are zero. A column stands still while its ``r . r`` is within its ``(1, width)`` target,
+        and the run may end once all do.
+        """
+        x, r, p, q, z = blocks
+        subtract = step_scalars(-1, 1, 0, 1, self.device)
+        for before, after in pairwise(dots):
+            moves = before[:1] > targets
+            if moves.is_cpu and not moves.any():
+                return
+            rz = before[:1] if z is r else self.dot(r, z)
+            torch.where(moves, z.addcmul(p, _ratio(rz, before[1])), p, out=p)
+            self.recur(operator, (q, p, q), subtract)
+            pq = self.dot(p, q)
+            length = _ratio(rz, pq).where(moves, 0)
+            x.addcmul_(p, length)
+            r.addcmul_(q, length, value=-1)
+            torch.cat([self.dot(r, r), rz.where(moves, before[1]), pq], out=after)
+
+    def lanczos(
+        self, entries: Tensor, blocks: Tensor, factors: Tensor, scalars: Tensor, weights: Tensor
+    ) -> None:
+        """Run on each graph's matrix times its factor, in float64 on blocks of width 1.
+
+        ``blocks`` holds the next vector before scaling, work space, the last vector, and the sum of
+        the vectors times their ``(steps, graphs)`` weights. ``scalars`` is ``(steps + 1, 2,
+        graphs)``: the diagonal and the norm that follows it, of which the first row is given.
+        """
+        following, image, last, total = blocks
+        operator, scalars = Operator(entries, entries.new_ones(1, 1)), scalars[..., None]
+        for before, after, weight in zip(scalars, scalars[1:], weights[..., None], strict=False):
+            self.scale(last, before[1], last)
+            self.scale(following, (1 / before[1]).where(before[1] > BREAKDOWN, 0), following)
+            self.recur(operator, (image, following, image), step_scalars(1, 0, 0, 1, self.device))
+            self.scale(image, factors[:, None], image).sub_(last)
+            after[0] = self.sum_by_graph(last.copy_(following) * image)
+            torch.sub(image, self.scale(last, after[0], following), out=following)
+            after[1] = self.sum_by_graph(following.square()).sqrt()
+            total += self.scale(last, weight, image)
+
     @staticmethod
-    def walk(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
-        """Return the int32 nodes that ``(steps, walks)`` random ``bits`` lead to from ``nodes``."""
-        return walk_together(table, nodes, bits)
+    def top_eigenpairs(diagonal: Tensor, below: Tensor) -> tuple[Tensor, Tensor]:
+        """Of ``(graphs, steps)`` tridiagonal matrices on the host, with spectra in [0, 1]."""
+        values, vectors = torch.linalg.eigh(diagonal.diag_embed() + below[:, :-1].diag_embed(-1))
+        # Rounding makes copies of a converged value, whose vectors may cancel. The projection of
+        # the start vector on all of them cannot.
+        is_top = values >= values[:, -1:] - 1e-12
+        return values[:, -1].clamp(min=0), (vectors * (vectors[:, 0] * is_top)[:, None]).sum(2)
+
+    @staticmethod
+    def merge_pairs(pairs: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """Return the distinct ends of ``(2, M)`` node pairs, and the slot of each pair."""
+        source, target = pairs.long()
+        is_loop = source == target
+        keys = source.minimum(target).mul_(size).add_(source.maximum(target))
+        keys, slots = keys.masked_fill_(is_loop, size**2).unique(return_inverse=True)
+        if is_loop.any():
+            keys = keys[:-1]
+            slots = torch.where(is_loop, len(keys) + source, slots)
+        low = keys // max(size, 1)
+        return torch.stack([low.int(), keys.sub_(low, alpha=size).int()]), slots
+
+    hops = staticmethod(searches.hops)
+    walk = staticmethod(walk_together)
+
+
+def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    return (numerator / denominator).where(denominator > 0, 0)
+
+
+@functools.lru_cache(256)
+def step_scalars(a: float, b: float, c: float, steps: int, device: torch.device) -> Tensor:
+    """Return the scalars of that many equal steps."""
+    return torch.tensor([a, b, c], dtype=torch.float64, device=device).repeat(steps, 1)

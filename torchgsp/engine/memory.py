@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,10 @@ from torch import Tensor
 
 _CACHE_LINE = 64
 _HUGE_PAGES_FROM = 4 << 20
+_MOST_SPARE_BYTES = 512 << 20
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+_spare: dict[int, np.ndarray] = {}
 
 
 @functools.cache
@@ -35,15 +39,30 @@ def require_memory(size: float, what: str, device: torch.device) -> None:
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Return an uninitialised tensor."""
+    """Return an uninitialised tensor. Large buffers on the host are kept between calls."""
     size = math.prod(shape) * dtype.itemsize
     if size >= _HUGE_PAGES_FROM:
         require_memory(size, f"a {dtype} tensor of shape {tuple(shape)}", device)
     if device.type != "cpu" or size < _HUGE_PAGES_FROM:
         return torch.empty(shape, dtype=dtype, device=device)
-    # NumPy asks Linux for huge pages and torch does not; the first write is then 5x faster.
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    memory = _take(size + _CACHE_LINE)
     start = -memory.ctypes.data % _CACHE_LINE
     # Shaped in NumPy, because autograd restricts the use of results that are views.
     element = torch.empty(0, dtype=dtype, device=device).numpy().dtype
-    return torch.from_numpy(memory[start : start + size].view(element).reshape(shape))
+    shaped = memory[start : start + size].view(element).reshape(shape)
+    weakref.finalize(shaped, _keep, memory)
+    return torch.from_numpy(shaped)
+
+
+def _take(size: int) -> np.ndarray:
+    for key, memory in _spare.copy().items():
+        if len(memory) == size and _spare.pop(key, None) is memory:
+            return memory
+    # Spare buffers must never raise the peak. NumPy asks Linux for huge pages, unlike torch.
+    _spare.clear()
+    return np.empty(size, np.uint8)
+
+
+def _keep(memory: np.ndarray) -> None:
+    if len(memory) + sum(map(len, _spare.copy().values())) <= _MOST_SPARE_BYTES:
+        _spare[id(memory)] = memory

@@ -38,6 +38,22 @@ def without_autocast(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def exact_product(left: Tensor, right: Tensor) -> Tensor:
+    """Return ``left @ right`` in full precision, whatever TF32 and autocast are set to."""
+    backend = torch.backends.mkldnn if left.is_cpu else torch.backends.cuda
+    is_rounded = backend.matmul.fp32_precision not in ("none", "ieee")
+    if is_rounded or torch.is_autocast_enabled(left.device.type):
+        return (left.double() @ right.double()).to(left.dtype)
+    return left @ right
+
+
+def differs(first: Tensor, second: Tensor) -> Tensor | bool:
+    """Tell whether any values differ, without waiting for a device."""
+    if first.shape != second.shape or (first.dtype, first.device) != (second.dtype, second.device):
+        return True
+    return not first.equal(second) if first.is_cpu else (first != second).any()
+
+
 def is_transformed() -> bool:
     """Tell whether this call is inside ``torch.func.grad``, ``vmap`` or their relatives."""
     return torch._C._are_functorch_transforms_active()

@@ -1,17 +1,44 @@
 """Node orders that put neighbours close together in memory."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse
 import torch
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
-from torchgsp.engine.layout import Layout, inverse_permutation
-from torchgsp.engine.team import ALONE, Team
+from torchgsp.engine.indexing import inverse_permutation
+
+if TYPE_CHECKING:
+    from torchgsp.engine.structure import Structure
 
 # Mean distance between neighbours' rows, over the node count. A random order gives 1/3.
-_LOCAL_GAP = 1 / 24
+_LOCAL_GAP = 1 / 16
 _HUB_OVER_MEAN_DEGREE = 16
 _CELL_SIZE = 64
 _CELL_RADIUS = 24
+
+_Merge = Callable[[Tensor], Tensor]
+
+
+def choose(
+    structure: "Structure", least_nodes: int, search: Callable[[Tensor, int], Tensor]
+) -> tuple[Tensor | None, bool]:
+    """Return a better order if one pays, and whether neighbours then are close together."""
+    ends, size = structure.ends, structure.num_nodes
+    if size < least_nodes or structure.num_edges == 0:
+        return None, False
+    if structure.is_local is not None:
+        return None, structure.is_local
+    if (ends[1] - ends[0]).max() <= _LOCAL_GAP * size:
+        return None, True
+    if (short := without_hubs(ends, structure.neighbour_counts)) is not None:
+        order = search(short, size)
+        if is_local(short, size, order):
+            return order, True
+    return None, is_local(ends, size)
 
 
 def is_local(ends: Tensor, num_nodes: int, order: Tensor | None = None) -> bool:
@@ -34,28 +61,27 @@ def without_hubs(ends: Tensor, neighbour_counts: Tensor) -> Tensor | None:
     return ends[:, ~(is_hub[ends[0]] | is_hub[ends[1]])] if hub_edges else ends
 
 
-def local_order(ends: Tensor, num_nodes: int, team: Team = ALONE) -> Tensor:
-    """Return an order that may keep neighbours close. Each of ``team`` may hold some edges."""
-    is_at_hand = ends.is_cpu and not team.is_distributed
-    return cuthill_mckee(ends, num_nodes) if is_at_hand else cell_order(ends, num_nodes, team)
-
-
 def cuthill_mckee(ends: Tensor, num_nodes: int) -> Tensor:
     """Return the reverse Cuthill-McKee order, which is computed on the host."""
-    order = reverse_cuthill_mckee(Layout(ends, num_nodes).to_scipy(), symmetric_mode=True)
+    pairs, shape = ends.numpy(force=True), (num_nodes, num_nodes)
+    order = reverse_cuthill_mckee(scipy.sparse.csr_array((np.ones(pairs.shape[1]), pairs), shape))
     return torch.from_numpy(order.copy()).to(ends.device)
 
 
-def cell_order(ends: Tensor, num_nodes: int, team: Team = ALONE) -> Tensor:
-    """Grow cells from random seeds on the device, and order only the cells on the host."""
+def cell_order(
+    ends: Tensor, num_nodes: int, largest: _Merge = torch.clone, joined: _Merge = torch.clone
+) -> Tensor:
+    """Grow cells from scattered seeds on the device, and order only the cells on the host.
+
+    If others hold more of the edges, ``largest`` and ``joined`` merge a tensor with theirs.
+    """
     low, high = ends.to(torch.int64)
     nodes = torch.arange(num_nodes, device=ends.device)
-    generator = torch.Generator(ends.device).manual_seed(0)
-    is_seed = torch.randint(_CELL_SIZE, (num_nodes,), generator=generator, device=ends.device) == 0
-    seed_of = torch.where(is_seed, nodes, -1)
+    # Multiplicative hashing needs no generator, and so gives the same seeds on every device.
+    seed_of = torch.where(nodes * 2654435761 % 2**32 < 2**32 // _CELL_SIZE, nodes, -1)
     for _ in range(_CELL_RADIUS):
         offered = seed_of.scatter_reduce(0, low, seed_of[high], "amax")
-        offered = team.max(offered.scatter_reduce_(0, high, seed_of[low], "amax"))
+        offered = largest(offered.scatter_reduce_(0, high, seed_of[low], "amax"))
         joins = (seed_of < 0) & (offered >= 0)
         if not joins.any():
             break
@@ -64,9 +90,13 @@ def cell_order(ends: Tensor, num_nodes: int, team: Team = ALONE) -> Tensor:
     seeds, cell = torch.where(seed_of < 0, nodes, seed_of).unique(return_inverse=True)
     first, second = cell[low], cell[high]
     pairs = (first.minimum(second) * len(seeds) + first.maximum(second))[first != second].unique()
-    pairs = team.concatenate(pairs).unique()
-    cell_ends = torch.stack([pairs // len(seeds), pairs % len(seeds)]).to(torch.int32)
-    cell_rank = inverse_permutation(cuthill_mckee(cell_ends, len(seeds)))
+    pairs = joined(pairs)
+    linked, cell_ends = torch.stack([pairs // len(seeds), pairs % len(seeds)]).unique(
+        return_inverse=True
+    )
+    cell_rank = torch.arange(len(seeds), device=ends.device) + len(linked)
+    if len(linked):
+        cell_rank[linked] = inverse_permutation(cuthill_mckee(cell_ends.int(), len(linked))).long()
     return cell_rank[cell].argsort(stable=True)
 
 
@@ -74,6 +104,4 @@ def sort_by_length(order: Tensor | None, neighbour_counts: Tensor, window: int) 
     """Sort each run of ``window`` rows of ``order`` by falling length."""
     rows = torch.arange(len(neighbour_counts), device=neighbour_counts.device)
     order = rows if order is None else order
-    lengths = neighbour_counts[order]
-    longest = int(lengths.max())
-    return order[(rows // window * (longest + 1) + longest - lengths).argsort(stable=True)]
+    return order[(rows // window * len(rows) - neighbour_counts[order]).argsort(stable=True)]

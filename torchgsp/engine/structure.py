@@ -1,61 +1,89 @@
 """Everything about a graph that does not depend on its weights."""
 
+import math
+from collections.abc import Callable
+
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from torchgsp.engine import memory, ordering
-from torchgsp.engine.indexing import gather, scatter_sum
-from torchgsp.engine.layout import Layout
-from torchgsp.engine.memo import Memo
-from torchgsp.engine.team import ALONE
+from torchgsp.engine import memory, searches, selection
+from torchgsp.engine.base import Engine
+from torchgsp.engine.constants import Constants, constant_property
+from torchgsp.engine.indexing import Partition, gather, scatter_max, scatter_sum
 
 MAX_NODES = 2**31 - 2048
 
 
 class Structure:
-    """Distinct undirected edges without loops, and the layouts made from them.
+    """Distinct undirected edges without loops.
 
-    A symmetric matrix on a structure is a vector of *slots*: one value for each edge, then one
-    for each node's diagonal entry.
+    A symmetric matrix on a structure is a vector of *slots*: one value for each edge, then one for
+    each node's diagonal entry. Whatever is summed over the nodes, or decides a branch, goes through
+    the methods here, so that a shard of a graph can override them.
 
     Attributes:
         ends: ``(2, E)`` int32, with ``ends[0] < ends[1]``, sorted by ``ends[0]``.
         batch: The graph that each node belongs to, or ``None`` for a single graph.
-        team: The processes that hold the graph; see :class:`ShardStructure`.
-        total_nodes, has_edges, bytes_a_node: The same in all of them. The last is the device's
-            memory over its nodes.
+        is_local: For a :meth:`part`, whether neighbours are close together in its order.
+        is_whole: Whether all of the graph is here.
+        seed: For random values on the nodes.
+        total_nodes, has_edges: Those of the whole graph.
+        bytes_a_node: The device's memory over the nodes.
     """
 
-    team = ALONE
+    is_whole = True
+    seed = 0
 
-    def __init__(self, ends: Tensor, num_nodes: int, batch: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        ends: Tensor,
+        num_nodes: int,
+        batch: Tensor | None = None,
+        num_graphs: int = 1,
+    ) -> None:
         self.ends = ends.to(torch.int32)
-        self.num_nodes = num_nodes
-        self.num_edges = ends.shape[1]
-        self.device = ends.device
-        self.num_graphs = 1 if batch is None or num_nodes == 0 else int(batch.max()) + 1
-        self.batch = batch if self.num_graphs > 1 else None
-        self.memo = Memo()
+        self.device, self.num_nodes, self.num_edges = ends.device, num_nodes, ends.shape[1]
+        self.num_slots = self.num_edges + num_nodes
+        self.num_graphs, self.batch = num_graphs, batch if num_graphs > 1 else None
+        self.is_local: bool | None = None
         self.total_nodes, self.has_edges = num_nodes, self.num_edges > 0
         self.bytes_a_node = memory.capacity(self.device) / max(1, num_nodes)
+        self.work_a_column = 1 + 2 * self.num_slots
+        self.constants = Constants()
 
     @classmethod
     def from_pairs(
-        cls, pairs: Tensor, num_nodes: int, batch: Tensor | None = None
+        cls, pairs: Tensor, num_nodes: int, batch: Tensor | None = None, num_graphs: int = 1
     ) -> tuple["Structure", Tensor]:
         """Merge ``(2, M)`` node pairs, in any order, and return the slot of each as well."""
-        source, target = pairs.to(torch.int64)
-        is_loop = source == target
-        has_loops = bool(is_loop.any())
-        keys = source.minimum(target).mul_(num_nodes).add_(source.maximum(target))
-        keys, slots = keys.masked_fill_(is_loop, num_nodes**2).unique(return_inverse=True)
-        if has_loops:
-            keys = keys[:-1]
-            slots = torch.where(is_loop, len(keys) + source, slots)
-        low = keys // max(num_nodes, 1)
-        ends = torch.stack([low.int(), keys.sub_(low, alpha=num_nodes).int()])
-        return cls(ends, num_nodes, batch), slots
+        ends, slots = selection.engine_type(pairs.device).merge_pairs(pairs, num_nodes)
+        return cls(ends, num_nodes, batch, num_graphs), slots
+
+    def part(self, ends: Tensor, num_nodes: int) -> "Structure":
+        """Return some of the graph, in an order that is to be kept. It needs no reads to build."""
+        part = Structure(ends, num_nodes)
+        part.is_local = self.engine.is_geometric if self.is_local is None else self.is_local
+        part.most_neighbours = self.most_neighbours
+        return part
+
+    @constant_property
+    def engine(self) -> Engine:
+        """The fastest back end for the device."""
+        return selection.engine_type(self.device)(self)
+
+    @constant_property
+    def neighbour_counts(self) -> Tensor:
+        """The number of edges at each node."""
+        return self.ends.flatten().bincount(minlength=self.num_nodes)
+
+    @constant_property
+    def most_neighbours(self) -> int:
+        """A bound on those."""
+        return int(self.peak(self.neighbour_counts.double()).clamp(min=0))
+
+    @constant_property
+    def _graphs(self) -> Partition | None:
+        return None if self.batch is None else Partition(self.batch, self.num_graphs)
 
     def split(self, slots: Tensor) -> tuple[Tensor, Tensor]:
         """Return the edges' slots and the diagonal's."""
@@ -67,69 +95,55 @@ class Structure:
 
     def sum_at_ends(self, weights: Tensor) -> Tensor:
         """Add one value an edge into both of its nodes."""
-        low, high = self.ends
-        return scatter_sum(weights, low, self.num_nodes) + scatter_sum(
-            weights, high, self.num_nodes
-        )
-
-    def counted_once(self, per_edge: Tensor) -> Tensor:
-        """Weigh values so that, in a sum over all processes, each edge counts once."""
-        return per_edge
+        low, high = (scatter_sum(weights, end, self.num_nodes) for end in self.ends)
+        return low + high
 
     def sum_by_graph(self, rows: Tensor) -> Tensor:
         """Add up ``(N, ...)`` values into ``(graphs, ...)``."""
+        if self._graphs is None:
+            return self.total(rows.sum(0, keepdim=True))
+        return self._graphs.sums(rows)
+
+    def max_by_graph(self, values: Tensor) -> Tensor:
+        """Return the largest of ``(N,)`` non-negative values in each graph, without a gradient."""
         if self.batch is None:
-            return self.team.sum(rows.sum(0, keepdim=True))
-        return scatter_sum(rows, self.batch, self.num_graphs)
+            return self.peak(values).clamp(min=0)[None]
+        return scatter_max(values.detach(), self.batch, self.num_graphs)
 
     def by_node(self, per_graph: Tensor) -> Tensor:
         """Spread ``(graphs, ...)`` values so that they broadcast over ``(N, ...)``."""
-        return per_graph if self.batch is None else gather(per_graph, self.batch)
+        return per_graph if self._graphs is None else self._graphs.spread(per_graph)
 
-    @property
-    def neighbour_counts(self) -> Tensor:
-        """The number of edges at each node."""
-        return self.memo.get(
-            "counts", lambda: self.ends.flatten().bincount(minlength=self.num_nodes)
-        )
+    def total(self, sums: Tensor) -> Tensor:
+        """Turn sums over the nodes here into those over the whole graph."""
+        return sums
 
-    def locality(self, min_nodes: int) -> tuple[Tensor | None, bool]:
-        """Return a better order if it pays, and whether neighbours stay scattered all the same."""
+    def peak(self, values: Tensor) -> Tensor:
+        """Return the largest value on the graph, without a gradient; minus infinity for none."""
+        return values.detach().max() if values.numel() else values.detach().new_full((), -math.inf)
 
-        def search() -> tuple[Tensor | None, bool]:
-            if self.num_nodes < min_nodes or ordering.is_local(self.ends, self.num_nodes):
-                return None, False
-            ends = ordering.without_hubs(self.ends, self.neighbour_counts)
-            if ends is None:
-                return None, True
-            order = ordering.local_order(ends, self.num_nodes)
-            return (
-                (order, False) if ordering.is_local(ends, self.num_nodes, order) else (None, True)
-            )
+    def any(self, flags: Tensor | bool) -> bool:
+        """Tell whether any flag on the graph is set."""
+        return bool(flags.any() if isinstance(flags, Tensor) else flags)
 
-        return self.memo.get(("locality", min_nodes), search)
+    def distinct(self, values: Tensor) -> Tensor:
+        """Return the distinct values on the graph, in rising order."""
+        found: Tensor = values.unique()
+        return found
 
-    def layout(self, reorder_from: int, sort_window: int, diagonal: bool) -> Layout:
-        """Return CSR rows, reordered from that many nodes up, and sorted by length in windows.
+    def parameter(self, value: Tensor, name: str) -> Tensor:
+        """Take in a user's value that applies to every node."""
+        return value
 
-        The order depends on the arguments alone, never on earlier calls, so rounding does not.
-        """
+    def argument(self, value: Tensor) -> Tensor:
+        """Hand such a value to a user's function, whose result comes back as a parameter."""
+        return value
 
-        def build() -> Layout:
-            order, scattered = self.locality(reorder_from)
-            if sort_window:
-                order = ordering.sort_by_length(order, self.neighbour_counts, sort_window)
-            return Layout(self.ends, self.num_nodes, order, scattered, diagonal)
+    def components(self, joins: Tensor) -> Tensor:
+        """Label each node with its connected component, under the edges that are marked."""
+        return searches.components(self.ends[:, joins], self.num_nodes)
 
-        return self.memo.get(("layout", reorder_from, sort_window, diagonal), build)
-
-    def components(self, joins: Tensor | None = None) -> Tensor:
-        """Label each node with its connected component, under all edges or those marked."""
-        pattern = Layout(self.ends if joins is None else self.ends[:, joins], self.num_nodes)
-        # The pattern is symmetric, so "strong" is right, and spares SciPy a transpose.
-        labels = connected_components(pattern.to_scipy(), connection="strong")[1]
-        return torch.from_numpy(labels).to(self.device, torch.int64)
-
-    def sum_by_component(self, rows: Tensor, components: Tensor) -> Tensor:
-        """Give every node the sum of ``(N, ...)`` values over its component."""
-        return gather(scatter_sum(rows, components, int(components.max()) + 1), components)
+    def component_sums(self, components: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the map from ``(N, ...)`` values to their sum over each node's component."""
+        groups = Partition(components, int(self.peak(components.double()).clamp(min=0)) + 1)
+        return lambda rows: groups.spread(groups.sums(rows))

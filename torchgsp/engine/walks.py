@@ -61,19 +61,3 @@ def walk_together(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
         is_alias = (step & _UNIT - 1) >= table.thresholds.index_select(0, slots)
         nodes = torch.index_select(table.targets, 0, slots.add_(slots).add_(is_alias), out=out)
     return visited
-
-
-def walk_in_turn(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
-    """The same for a table on the host, in plain Python, which is far faster for a few walks."""
-    starts, counts, thresholds, targets = (part.numpy().data for part in table)
-    walks = []
-    for node, own in zip(nodes.tolist(), bits.T.cpu(), strict=True):
-        visited = []
-        for choice, coin in zip(
-            (own >> COIN_BITS).tolist(), (own & _UNIT - 1).tolist(), strict=True
-        ):
-            slot = starts[node] + (choice * counts[node] >> 32)
-            node = targets[2 * slot + (coin >= thresholds[slot])]
-            visited.append(node)
-        walks.append(visited)
-    return torch.tensor(walks, dtype=torch.int32, device=bits.device).T

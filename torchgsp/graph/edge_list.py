@@ -75,8 +75,9 @@ class EdgeList:
         require_room(self.num_nodes, edge_index.shape[1], edge_index.device)
         self._validate()
 
+        num_graphs = 1 if self.batch is None or self.num_nodes == 0 else int(self.batch.max()) + 1
         self.structure, self._slots = Structure.from_pairs(
-            self.edge_index, self.num_nodes, self.batch
+            self.edge_index, self.num_nodes, self.batch, num_graphs
         )
         self._num_slots = self.structure.num_edges + self.num_nodes
         source, target = self.edge_index

@@ -1,6 +1,7 @@
 """The graph that users hold."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import scipy.sparse
@@ -9,22 +10,26 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Memo, Team, gather, opaque, working_dtype
+from torchgsp.engine import Structure, differs, gather, opaque, working_dtype
 from torchgsp.graph import convert, spectrum
 from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
 from torchgsp.graph.edge_list import EdgeList, as_edge_index, as_edge_weight
-from torchgsp.graph.neighbours import neighbour_edges
-from torchgsp.graph.operation import operation
+from torchgsp.graph.from_points import FromPoints
+from torchgsp.graph.operation import Guarded, operation
 
 _FORMAT = 1
-NOT_FOR_SHARDS = (
-    "this needs a whole graph; a sharded one supports ssl_filter, ssl_sweep, classify, "
-    "interpolate, the spectral filters, Wavelets, wavelet recovery, dirichlet_energy and the layers"
-)
 
 
-class Graph:
+@dataclass
+class _Seen:
+    """The values that a graph's weights had last, and once it is needed, their W."""
+
+    weights: Tensor
+    adjacency: Adjacency | None = None
+
+
+class Graph(Guarded, FromPoints):
     """A weighted graph, or a batch of them.
 
     Args:
@@ -43,7 +48,7 @@ class Graph:
     """
 
     __module__ = "torchgsp"  # Saved graphs must not depend on where this file is.
-    _cache: tuple[Tensor, Memo] | None = None
+    _seen: _Seen | None = None
 
     def __init__(self, adjacency: Any) -> None:
         self._build(convert.read_edges(adjacency))
@@ -68,28 +73,6 @@ class Graph:
             tensor([1., 4., 3.])
         """
         return cls._from(Edges(edge_index, edge_weight, num_nodes, batch, bool(directed)))
-
-    @classmethod
-    def from_points(
-        cls,
-        points: ArrayLike,
-        k: int | None = None,
-        *,
-        radius: float | None = None,
-        bandwidth: ArrayLike | None = None,
-    ) -> Self:
-        """Join ``(N, dimensions)`` points to their ``k`` nearest (10), or all within ``radius``.
-
-        An edge exists if either end chooses the other, and weighs ``exp(-d² / (2 bandwidth²))``.
-        The bandwidth defaults to half the median of the edge lengths above zero. The weights are
-        differentiable in the points and the bandwidth.
-
-        Example:
-            >>> Graph.from_points([[0.0], [1.0], [3.0]], k=1).edge_index
-            tensor([[0, 1, 1, 2],
-                    [1, 2, 0, 1]])
-        """
-        return cls.from_edges(*neighbour_edges(points, k, radius, bandwidth))
 
     @classmethod
     def from_graphs(cls, graphs: Iterable["Graph"]) -> Self:
@@ -138,40 +121,27 @@ class Graph:
         self._weights = as_edge_weight(weights, self.edge_index)
         self._follow_weights()
 
-    def _follow_weights(self) -> None:
+    def _follow_weights(self, **finite: Tensor) -> _Seen:
         """Check the weights and drop what was derived from them, if their values are new."""
-        weights, cache = self._weights, self._cache
+        weights, seen, structure = self._weights, self._seen, self._edges.structure
         # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
-        is_same = cache is not None and weights.dtype == cache[0].dtype and weights.equal(cache[0])
-        if self._team.any(not is_same):
-            checks.require_weights(weights, "edge_weight")
-            self._cache = weights.detach().clone(), Memo()
-
-    def _snapshot(self) -> Self:
-        """Return the graph with the values that its weights had, and none of their history."""
-        assert self._cache is not None
-        return self._holding(self._cache[0])
+        is_new = is_doubtful = seen is None or differs(weights, seen.weights)
+        for signal in finite.values():
+            is_doubtful = is_doubtful | checks.may_not_be_finite(signal)
+        if structure.any(is_doubtful):
+            for name, signal in finite.items():
+                checks.require_between(signal, name)
+            if not finite or structure.any(is_new):
+                checks.require_weights(weights, "edge_weight")
+                with torch.inference_mode(False):
+                    self._seen = _Seen(weights.detach().clone())
+        assert self._seen is not None
+        return self._seen
 
     def _holding(self, weights: Tensor) -> Self:
         graph = type(self).__new__(type(self))
         vars(graph).update(vars(self), _weights=weights)
         return graph
-
-    def _adjacency(self) -> Adjacency:
-        """Return W as it is now, for one call of an operator."""
-        weights, edges = self._weights, self._edges
-        if weights.device != edges.edge_index.device:
-            raise ValueError("edge_weight has moved to another device; build the graph there")
-        self._follow_weights()
-        assert self._cache is not None
-        constant, memo = self._cache
-        if weights.requires_grad and torch.is_grad_enabled():
-            return Adjacency(edges.structure, edges.merge(weights), memo)
-        return Adjacency(edges.structure, memo.get("slots", lambda: edges.merge(constant)), memo)
-
-    @property
-    def _team(self) -> Team:
-        return self._edges.structure.team
 
     @property
     def num_nodes(self) -> int:
@@ -217,7 +187,7 @@ class Graph:
     @operation
     def degree(self) -> Tensor:
         """The row sums of the symmetric weight matrix; a loop counts once."""
-        return self._adjacency().degree.to(self.dtype, copy=True)
+        return adjacency_of(self).degree.to(self.dtype, copy=True)
 
     @operation
     def with_weights(self, edge_weight: ArrayLike | None) -> Self:
@@ -245,7 +215,7 @@ class Graph:
         if self.directed:
             pairs, values = self.edge_index, self._weights.double()
         else:
-            adjacency = self._adjacency()
+            adjacency = adjacency_of(self)
             pairs, values = self._entries(adjacency.slots, adjacency.loops.nonzero()[:, 0])
         return convert.compress(pairs, values, self.num_nodes, self.dtype)
 
@@ -257,7 +227,7 @@ class Graph:
                 ``D^-1/2 L D^-1/2``, or ``"random_walk"`` for ``D^-1 L``.
         """
         checks.require_choice(kind, "kind", LAPLACIANS)
-        adjacency = self._adjacency()
+        adjacency = adjacency_of(self)
         matrix = adjacency.laplacian(kind if kind == "normalized" else "combinatorial")
         nodes = torch.arange(self.num_nodes, device=self.device)
         pairs, values = self._entries(matrix.values, nodes)
@@ -277,7 +247,7 @@ class Graph:
             tensor(4.0011)
         """
         bound = spectrum.upper_bound(
-            self._adjacency(), checks.require_choice(kind, "kind", LAPLACIANS)
+            adjacency_of(self), checks.require_choice(kind, "kind", LAPLACIANS)
         )
         bound = bound.to(working_dtype(self.dtype), copy=True)
         return bound[0] if self.batch is None else bound
@@ -337,6 +307,46 @@ def require_graph(graph: object) -> Graph:
             f"expected a torchgsp.Graph, not {type(graph).__name__}; wrap it with Graph(...), "
             "Graph.from_edges(...) or Graph.from_points(...)"
         )
-    if not graph._team.is_together:
-        raise NotImplementedError(NOT_FOR_SHARDS)
+    if graph._guard is not None:
+        graph._guard.require_call()
     return graph
+
+
+def edges_of(graph: Graph) -> EdgeList:
+    """Return a graph's list of edges."""
+    return graph._edges
+
+
+def structure_of(graph: Graph) -> Structure:
+    """Return a graph's distinct edges."""
+    return graph._edges.structure
+
+
+def parts_of(graph: Graph) -> Edges:
+    """Return all that is needed to build a graph again."""
+    return graph._parts()
+
+
+def snapshot(graph: Graph) -> Graph:
+    """Return a graph with the values that its weights had, and none of their history."""
+    assert graph._seen is not None
+    return graph._holding(graph._seen.weights)
+
+
+def adjacency_of(graph: Graph, **finite: Tensor) -> Adjacency:
+    """Return W as it is now, for one call of an operator.
+
+    The named signals must be finite. They are checked here, so that one read serves for both.
+    """
+    weights, edges = graph._weights, graph._edges
+    if weights.device != edges.edge_index.device:
+        raise ValueError("edge_weight has moved to another device; build the graph there")
+    seen = graph._follow_weights(**finite)
+    if weights.requires_grad and torch.is_grad_enabled():
+        adjacency = Adjacency(edges.structure, edges.merge(weights), seen.adjacency)
+        seen.adjacency = adjacency.detached()
+        return adjacency
+    if seen.adjacency is None:
+        with torch.inference_mode(False):
+            seen.adjacency = Adjacency(edges.structure, edges.merge(seen.weights))
+    return seen.adjacency

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure
-from torchgsp.graph.graph import Graph
+from torchgsp.graph.graph import Graph, structure_of
 from torchgsp.graph.signal import as_columns, as_signal
 
 
@@ -48,7 +48,7 @@ def as_labelled(graph: Graph, values: ArrayLike, mask: ArrayLike) -> Labelled:
     rule = "values under the mask must be finite"
     checks.require_between(known.view(values.shape), "values", rule=rule)
 
-    structure = graph._edges.structure
+    structure = structure_of(graph)
     counts = structure.sum_by_graph(mask.double())
     _require_a_value(structure, counts)
     mean = structure.by_node(structure.sum_by_graph(known.double()) / counts.clamp(min=1))

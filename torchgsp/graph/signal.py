@@ -7,7 +7,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import working_dtype
-from torchgsp.graph.graph import Graph, require_graph
+from torchgsp.graph.graph import Graph, require_graph, structure_of
 
 
 def as_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:
@@ -18,15 +18,12 @@ def as_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:
             f"{name} must have shape ({graph.num_nodes}, ...), one row for each node, "
             f"not {tuple(tensor.shape)}"
         )
-    graph._team.agree(
-        name, "of", tensor.dtype, tensor.shape[1:], "requires_grad:", tensor.requires_grad
-    )
     return tensor
 
 
 def is_empty(graph: Graph, signal: Tensor) -> bool:
     """Tell whether a signal has no values, in any process."""
-    return graph._edges.structure.total_nodes == 0 or 0 in signal.shape[1:]
+    return structure_of(graph).total_nodes == 0 or 0 in signal.shape[1:]
 
 
 def as_finite_signal(graph: Graph, signal: ArrayLike, name: str) -> Tensor:

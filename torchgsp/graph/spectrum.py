@@ -20,7 +20,11 @@ def upper_bound(adjacency: Adjacency, kind: str) -> Tensor:
 
     The second is what ends the search on paths and meshes, where Lanczos is slowest.
     """
-    ceiling = _constant_ceiling(adjacency, kind)
+    return adjacency.derived(_upper_bound, kind)
+
+
+def _upper_bound(adjacency: Adjacency, kind: str) -> Tensor:
+    ceiling = adjacency.constant(_ceiling, kind)
     if not adjacency.structure.has_edges:
         return ceiling
     estimate = _MARGIN * largest_eigenvalue(adjacency.laplacian(kind), ceiling, 1 / _MARGIN)
@@ -33,23 +37,20 @@ def upper_bound(adjacency: Adjacency, kind: str) -> Tensor:
     return torch.where(below, estimate, ceiling) if below.any() else ceiling
 
 
-def _constant_ceiling(adjacency: Adjacency, kind: str) -> Tensor:
-    return adjacency.memo.get(("ceiling", kind), lambda: _ceiling(adjacency.detached(), kind))
-
-
 def _ceiling(adjacency: Adjacency, kind: str) -> Tensor:
     """Return 2 if normalised, or else the largest sum of degrees across an edge."""
     structure, degree = adjacency.structure, adjacency.degree_without_loops()
     if kind != "combinatorial":
         return 2 * (structure.sum_by_graph(degree) > 0).double()
-    low, size, team = structure.ends[0], structure.num_graphs, structure.team
+    low, high = structure.ends
     sums = torch.add(*structure.at_ends(degree))
-    graph = torch.zeros_like(low) if structure.batch is None else structure.batch[low]
-    top = team.max(scatter_max(sums.detach(), graph, size))
-    ratios = sums / torch.where(top > 0, top, 1.0)[graph]
+    top = structure.max_by_graph(scatter_max(sums.detach(), low, structure.num_nodes))
+    unit = structure.by_node(torch.where(top > 0, top, 1.0))
+    ratios = sums / (unit if structure.batch is None else gather(unit, low))
     near = (ratios > 0.98).nonzero()[:, 0]  # The others' powers are below 1e-35.
-    counts = gather(structure.counted_once(torch.ones_like(sums)), near)
-    total = team.sum(scatter_sum(counts * gather(ratios, near) ** _NORM_ORDER, graph[near], size))
+    # A shard holds only half of an edge that leaves it.
+    powers = gather(ratios, near) ** _NORM_ORDER / (1 + (high[near] >= structure.num_nodes))
+    total = structure.sum_by_graph(scatter_sum(powers, low[near], structure.num_nodes))
     norm: Tensor = top * torch.where(top > 0, total, 1.0) ** (1 / _NORM_ORDER)
     return (1 + _ROUNDING) * norm
 
@@ -58,15 +59,19 @@ def on_unit_interval(
     adjacency: Adjacency, kind: str, lmax: ArrayLike | None
 ) -> tuple[SymmetricMatrix, Tensor]:
     """Return ``2 L / lmax - I``, whose spectrum lies in [-1, 1], and each graph's ``lmax``."""
+    problem = adjacency, lmax
+    if isinstance(lmax, Tensor) and lmax.requires_grad and torch.is_grad_enabled():
+        return _rescaled(problem, kind)
+    version = lmax if lmax is None else checks.as_tensor(lmax, "lmax").tolist()
+    return adjacency.results.get(_rescaled, problem, kind, version=version)
+
+
+def _rescaled(
+    problem: tuple[Adjacency, ArrayLike | None], kind: str
+) -> tuple[SymmetricMatrix, Tensor]:
+    adjacency, lmax = problem
     bound = upper_bound(adjacency, kind) if lmax is None else _checked(adjacency, kind, lmax)
-
-    def compute() -> SymmetricMatrix:
-        return adjacency.laplacian(kind).affine(2 / torch.where(bound > 0, bound, 1.0), -1.0)
-
-    if adjacency.slots.requires_grad or (bound.requires_grad and torch.is_grad_enabled()):
-        return compute(), bound
-    version = None if lmax is None else bound.tolist()
-    return adjacency.memo.get(("unit interval", kind), compute, version), bound
+    return adjacency.laplacian(kind).affine(2 / torch.where(bound > 0, bound, 1.0), -1.0), bound
 
 
 def _checked(adjacency: Adjacency, kind: str, lmax: ArrayLike) -> Tensor:
@@ -76,8 +81,8 @@ def _checked(adjacency: Adjacency, kind: str, lmax: ArrayLike) -> Tensor:
     if given.ndim:
         checks.require_shape(given, "lmax", (structure.num_graphs,), "one bound for each graph")
     checks.require_not_negative(given, "lmax")
-    given = structure.team.parameter(given, "lmax").expand(structure.num_graphs)
-    generous, ceiling = given.detach() * (1 + _ROUNDING), _constant_ceiling(adjacency, kind)
+    given = structure.parameter(given, "lmax").expand(structure.num_graphs)
+    generous, ceiling = given.detach() * (1 + _ROUNDING), adjacency.constant(_ceiling, kind)
     constant = adjacency.detached()
     if (generous >= ceiling).all() or (generous >= upper_bound(constant, kind)).all():
         return given

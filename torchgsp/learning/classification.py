@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Graph, operation, require_graph
+from torchgsp.graph import Graph, adjacency_of, operation, require_graph
 from torchgsp.learning.label_filter import require_alpha, result_dtype
 from torchgsp.learning.poisson import poisson_probabilities
 from torchgsp.learning.priors import as_priors, class_factors, normalise
@@ -75,13 +75,13 @@ def classify(
     """
     if edge_weight is not None:
         graph = require_graph(graph).with_weights(edge_weight)
-    sources, adjacency = as_sources(graph, labels), graph._adjacency()
+    sources, adjacency = as_sources(graph, labels), adjacency_of(graph)
     structure, classes = adjacency.structure, sources.classes
     default_alpha, default_sigma = _DEFAULTS[checks.require_choice(method, "method", _DEFAULTS)]
     dtype = result_dtype(graph, alpha, sigma)
 
     def number(value: ArrayLike, name: str) -> Tensor:
-        return structure.team.parameter(checks.as_number(value, name, graph.device), name)
+        return structure.parameter(checks.as_number(value, name, graph.device), name)
 
     alpha = number(default_alpha if alpha is None else alpha, "alpha")
     require_alpha(alpha)

@@ -23,12 +23,14 @@ _COST_OF_UNIT_WEIGHT = 1000.0
 
 def may_be_needed(adjacency: Adjacency) -> bool:
     """Tell whether the weights span enough for any edge to be merged."""
+    return adjacency.structure.is_whole and adjacency.constant(_spans_widely)
 
-    def spans_widely() -> bool:
-        positive = adjacency.weight[adjacency.weight > 0]
-        return len(positive) > 0 and bool(positive.max() > _INSEPARABLE_RATIO * positive.min())
 
-    return adjacency.memo.get("spans widely", spans_widely)
+def _spans_widely(adjacency: Adjacency) -> bool:
+    weight, peak = adjacency.weight, adjacency.structure.peak
+    return bool(
+        peak(weight) > -_INSEPARABLE_RATIO * peak(torch.where(weight > 0, -weight, -torch.inf))
+    )
 
 
 def inseparable_groups(adjacency: Adjacency, is_known: Tensor) -> Tensor | None:
@@ -39,7 +41,7 @@ def inseparable_groups(adjacency: Adjacency, is_known: Tensor) -> Tensor | None:
     merges = (limit > 0) & (adjacency.weight > _INSEPARABLE_RATIO * limit)
     if not merges.any():
         return None
-    return Structure(structure.ends[:, merges], structure.num_nodes).components()
+    return structure.components(merges)
 
 
 def contract(adjacency: Adjacency, groups: Tensor) -> Adjacency:
@@ -48,7 +50,7 @@ def contract(adjacency: Adjacency, groups: Tensor) -> Adjacency:
     batch = structure.batch
     if batch is not None:
         batch = batch.new_empty(size).index_put_((groups,), batch)
-    merged, slots = Structure.from_pairs(groups[structure.ends], size, batch)
+    merged, slots = Structure.from_pairs(groups[structure.ends], size, batch, structure.num_graphs)
     weights = scatter_sum(adjacency.weight, slots, merged.num_edges + size)
     return Adjacency(merged, weights).without_loops()
 
@@ -56,7 +58,7 @@ def contract(adjacency: Adjacency, groups: Tensor) -> Adjacency:
 def _weakest_links(adjacency: Adjacency, is_known: Tensor) -> np.ndarray:
     """Return the lightest weight on each node's best path to a known node; 0 without a path."""
     root = adjacency.structure.num_nodes
-    tree = adjacency.memo.get("heaviest tree", lambda: _heaviest_tree(adjacency))
+    tree = adjacency.constant(_heaviest_tree)
     known = is_known.nonzero()[:, 0].numpy(force=True)
     to_root = (np.ones(len(known)), (known, np.full(len(known), root)))
     tree = minimum_spanning_tree(tree + scipy.sparse.csr_array(to_root, tree.shape)).tocoo()

@@ -1,12 +1,31 @@
 """The nodes that a first solve left open, in the order in which labels reach them."""
 
-import numpy as np
-import scipy.sparse
-import torch
-from scipy.sparse.csgraph import breadth_first_order
-from torch import Tensor
+from typing import NamedTuple
 
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchgsp.engine import gather
+from torchgsp.engine.searches import UNREACHED
 from torchgsp.graph import Adjacency
+from torchgsp.linalg import SymmetricMatrix
+
+
+class Window(NamedTuple):
+    """The frontier's nodes and edges in one round.
+
+    Attributes:
+        boundary: The first node that may have a neighbour beyond ``stop``.
+        num_open: The open nodes of the whole frontier.
+    """
+
+    start: int
+    boundary: int
+    stop: int
+    first_edge: int
+    last_edge: int
+    num_open: int
 
 
 class Frontier:
@@ -14,50 +33,84 @@ class Frontier:
 
     Attributes:
         nodes: The starts of the search, then every open node that it reached.
-        num_starts: How many starts there are.
-        edges: The edges with an open end.
+        reached: Which of the graph's nodes are settled or were reached.
     """
 
     def __init__(
-        self, adjacency: Adjacency, settled: Tensor, labelled: Tensor, spreads: bool
+        self,
+        adjacency: Adjacency,
+        matrix: SymmetricMatrix,
+        settled: Tensor,
+        labelled: Tensor,
+        spreads: bool,
     ) -> None:
-        ends = adjacency.structure.ends
-        is_behind = settled.index_select(0, ends[0]) & settled.index_select(0, ends[1])
-        self.edges = (~is_behind).nonzero()[:, 0]
-        pairs = ends.index_select(1, self.edges).numpy(force=True)
-        conducts = (adjacency.weight[self.edges] > 0).numpy(force=True) & spreads
-        is_settled = settled.numpy(force=True)
-        is_start = labelled.numpy(force=True) & ~is_settled
-        is_start[pairs[is_settled[pairs]]] = True
-        starts = np.flatnonzero(is_start).astype(pairs.dtype)
-        self.num_starts = len(starts)
+        structure = adjacency.structure
+        if not structure.is_whole:
+            # A shard cannot be searched or cut, so all of it is one level.
+            self.reached = adjacency.sum_over_component(labelled.int()) > 0 if spreads else labelled
+            self.nodes = torch.arange(len(settled), device=settled.device)
+            self._levels, self._matrix = torch.zeros_like(self.nodes), matrix
+            return
+        is_open = ~torch.logical_and(*structure.at_ends(settled)) & (adjacency.weight > 0)
+        edges = (is_open & spreads).nonzero()[:, 0]
+        ends, engine = structure.ends.index_select(1, edges), structure.engine
+        is_start = torch.zeros_like(settled).index_fill_(0, ends.flatten().long(), True)
+        levels = engine.hops(ends, is_start.where(settled, labelled))
+        self.reached = settled | (levels != UNREACHED)
+        # Within a level, the engine's order keeps neighbours together.
+        nodes = engine.order[gather(levels, engine.order) != UNREACHED].long()
+        self._levels, by_level = gather(levels, nodes).sort(stable=True)
+        self.nodes = nodes[by_level]
 
-        root = len(settled)
-        first, second = pairs[:, conducts]
-        rows = np.concatenate([first, second, np.full_like(starts, root)])
-        columns = np.concatenate([second, first, starts])
-        links = scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), (root + 1, root + 1))
-        order, predecessors = breadth_first_order(links, root)
-        position = np.empty(root + 1, np.int64)
-        position[order] = np.arange(-1, len(order) - 1)
-        # A node's parent is its earliest neighbour, and parents never fall along the order.
-        self._parents = position[predecessors[order[1:]]]
-        self.nodes = torch.from_numpy(order[1:]).to(settled.device, torch.int64)
+        position = torch.empty_like(levels).index_copy_(
+            0, self.nodes, torch.arange(len(nodes)).to(levels)
+        )
+        # An edge without both ends here lies where no label reaches.
+        inside = (gather(levels, ends[0]) != UNREACHED).nonzero()[:, 0]
+        low, high = gather(position, ends[:, inside].flatten()).view(2, -1).aminmax(dim=0)
+        low, by_low = low.sort(stable=True)
+        slots = torch.cat([edges[inside[by_low]], structure.num_edges + self.nodes])
+        part = structure.part(torch.stack([low, high[by_low]]), len(nodes))
+        self._matrix = SymmetricMatrix(part, gather(matrix.values, slots))
 
-    def window(self, settled: Tensor, offset: int, hops: int) -> tuple[int, int, int]:
+    def window(self, settled: Tensor, offset: int, hops: int) -> Window:
         """Bound the next round, given which of the nodes from ``offset`` on are settled.
 
-        Returns:
-            The start and the stop of a range that holds the open nodes within ``hops`` of a start
-            or a settled node, and their settled neighbours; and the first node that may have a
-            neighbour beyond it.
+        It holds the open nodes within ``hops`` of a start or a settled node, and their neighbours
+        that are settled.
         """
-        parents, flags = self._parents, settled.numpy(force=True)
-        first_open = offset + int(np.append(flags, False).argmin())
-        stop = max(self.num_starts, offset + int(np.flatnonzero(flags).max(initial=-1)) + 1)
-        for _ in range(hops):
-            stop = int(parents.searchsorted(stop))
-            if stop == len(parents):
-                break
-        rim = int(parents[stop]) if stop < len(parents) else stop
-        return max(0, int(parents[first_open])), stop, rim
+        structure, levels = self._matrix.structure, self._levels[offset : offset + len(settled)]
+        highest = pad(levels, (0, 1)).max()
+        lowest_open = (
+            pad(levels.where(~settled, highest), (0, 1), value=UNREACHED).min().minimum(highest)
+        )
+        last = (
+            pad(levels * settled, (0, 1))
+            .max()
+            .long()
+            .add_(hops)
+            .clamp_(max=UNREACHED - 1)
+            .maximum(highest)
+        )
+        nodes = torch.searchsorted(
+            self._levels, torch.stack([lowest_open - 1, last, last + 1]).to(levels)
+        )
+        edges = torch.searchsorted(structure.ends[0], nodes[::2].int())
+        num_open = structure.total(len(self.nodes) - offset - settled.sum(0, keepdim=True))
+        window = Window(*torch.cat([nodes, edges, num_open]).tolist())
+        return window._replace(boundary=window.stop) if window.stop == len(self.nodes) else window
+
+    def matrix(self, window: Window) -> SymmetricMatrix:
+        """Return a window's rows and columns, without reading any others."""
+        start, _, stop, first_edge, last_edge, _ = window
+        structure = self._matrix.structure
+        if stop - start == structure.num_nodes:
+            return self._matrix
+        between, own = structure.split(self._matrix.values)
+        low, high = structure.ends[:, first_edge:last_edge] - start
+        # An edge that leaves becomes a loop of weight zero; dropping it would wait for the device.
+        stays = high < stop - start
+        part = structure.part(torch.stack([low, high.where(stays, low)]), stop - start)
+        return SymmetricMatrix(
+            part, torch.cat([between[first_edge:last_edge] * stays, own[start:stop]])
+        )

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import gather, scatter_sum, working_dtype
-from torchgsp.graph import Adjacency, Graph, as_labelled, is_empty, operation
+from torchgsp.graph import Adjacency, Graph, adjacency_of, as_labelled, is_empty, operation
 from torchgsp.learning import contraction
 from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 
 _LONGEST_WALK = 1e13
-# Nodes are not merged across processes, and rounding costs 1e-16 for each step of the walk.
+# Nodes are not merged across shards, and rounding costs 1e-16 for each step of the walk.
 _LONGEST_WALK_UNMERGED = 1e10
 
 _Extension = Callable[[Tensor], Tensor]
@@ -56,7 +56,7 @@ def interpolate(
     stopping = Stopping.for_user(working_dtype(labelled.values.dtype), rtol, max_iter)
     if is_empty(graph, labelled.values):
         return labelled.values
-    extended = extension(graph._adjacency(), labelled.mask, stopping)(labelled.centred)
+    extended = extension(adjacency_of(graph), labelled.mask, stopping)(labelled.centred)
     return labelled.keep_known(labelled.restore(extended))
 
 
@@ -66,7 +66,7 @@ def extension(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extens
     Its result is zero under the mask, and wherever no known value reaches.
     """
     adjacency, stopping = adjacency.without_loops(), replace(stopping, max_norm=True)
-    if adjacency.structure.team.is_distributed or not contraction.may_be_needed(adjacency):
+    if not contraction.may_be_needed(adjacency):
         return _direct(adjacency, mask, stopping)
     groupings = [contraction.inseparable_groups(adjacency, column) for column in mask.T]
     if all(groups is None for groups in groupings):
@@ -89,15 +89,15 @@ def _direct(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extensio
     free = ~mask & (adjacency.sum_over_component(mask.to(torch.int32)) > 0)
     matrix, scale = adjacency.normalized(), adjacency.scale[:, None]
     system = System(matrix, 0.0, torch.ones((), dtype=torch.float64), free, adjacency.scale)
-    weight, team = scale.detach()[:, 0], adjacency.structure.team
+    weight, structure = scale.detach()[:, 0], adjacency.structure
 
     # A small residual is not a small error: the error is at most the largest entry of D^-1 R
     # times the longest mean walk to a known value, which solves L h = D 1. Roughly will do.
     with torch.no_grad():
         rough = Stopping(0.5, math.inf, False, math.inf, weight, True, False, stopping.max_iter)
         walks = solve(system, (1 / scale).expand_as(free), rough).x * scale
-        longest_walk = max(1.0, 2 * float(team.peak(walks)))
-    if longest_walk > (_LONGEST_WALK_UNMERGED if team.is_distributed else _LONGEST_WALK):
+        longest_walk = max(1.0, 2 * float(structure.peak(walks)))
+    if longest_walk > (_LONGEST_WALK if structure.is_whole else _LONGEST_WALK_UNMERGED):
         raise ConvergenceError(
             f"a random walk needs about {longest_walk:.0e} steps to reach a known value, which "
             "float64 cannot resolve; add known values, or narrow the range of the weights"

@@ -1,6 +1,5 @@
 """The label filter of Girault et al., Eq. (3)."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +8,17 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import working_dtype
-from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, is_empty, operation
+from torchgsp.engine import gather, working_dtype
+from torchgsp.graph import (
+    Adjacency,
+    Graph,
+    adjacency_of,
+    as_columns,
+    as_finite_signal,
+    as_signal,
+    is_empty,
+    operation,
+)
 from torchgsp.linalg import Stopping, System, solve, solve_sweep
 
 MAX_ALPHA = 1e10
@@ -29,16 +37,22 @@ def result_dtype(graph: Graph, *parameters: object) -> torch.dtype:
     return torch.float64 if is_double else working_dtype(graph.dtype)
 
 
-def degree_power(adjacency: Adjacency, sigma: Tensor) -> tuple[Tensor, bool]:
+def degree_power(
+    adjacency: Adjacency, sigma: Tensor, nodes: Tensor | None = None
+) -> tuple[Tensor, bool]:
     """Return ``D^(σ - ½)``, which makes Eq. (3) symmetric, and whether it suits float32."""
-    exponent = (sigma - 0.5) * adjacency.mass.log()
-    decades = float(adjacency.structure.team.peak(exponent.abs())) / math.log(10)
+    decades = abs(float(sigma.detach()) - 0.5) * adjacency.constant(_decades)
     if decades > 70:
         raise ValueError(
             f"sigma = {float(sigma.detach()):g} scales a node by 1e±{decades:.0f}, beyond the "
             "limit of 1e±70; bring sigma towards 0.5, or the weights towards 1"
         )
-    return exponent.exp(), decades < 8
+    mass = adjacency.mass if nodes is None else gather(adjacency.mass, nodes)
+    return ((sigma - 0.5) * mass.log()).exp(), decades < 8
+
+
+def _decades(adjacency: Adjacency) -> float:
+    return float(adjacency.structure.peak(adjacency.mass.log10().abs()))
 
 
 @operation
@@ -76,7 +90,7 @@ def ssl_filter(
         >>> ssl_filter(path, [1, 0, 0], alpha=1.0)
         tensor([0.5833, 0.2357, 0.0833])
     """
-    y = as_finite_signal(graph, y, "y")
+    y = as_signal(graph, y, "y")
     alpha = checks.as_per_column(alpha, "alpha", y)
     require_alpha(alpha)
     form = _symmetric_form(graph, y, alpha, sigma, rtol, max_iter)
@@ -112,7 +126,7 @@ def ssl_sweep(
         >>> ssl_sweep(path, [1, 0, 0], [0.0, 1.0])[0]
         tensor([1.0000, 0.5833])
     """
-    y = as_finite_signal(graph, y, "y")
+    y = as_signal(graph, y, "y")
     alphas = checks.as_parameter(alphas, "alphas", graph.device)
     if alphas.ndim != 1 or len(alphas) == 0:
         raise ValueError(f"alphas must be a vector of values, not of shape {tuple(alphas.shape)}")
@@ -142,9 +156,9 @@ def _symmetric_form(
     rtol: float | None,
     max_iter: int | None,
 ) -> _SymmetricForm:
-    adjacency, dtype = graph._adjacency(), working_dtype(y.dtype)
-    alpha = graph._team.parameter(alpha, "alpha")
-    sigma = graph._team.parameter(checks.as_number(sigma, "sigma", graph.device), "sigma")
+    adjacency, dtype = adjacency_of(graph, y=y), working_dtype(y.dtype)
+    alpha = adjacency.structure.parameter(alpha, "alpha")
+    sigma = adjacency.structure.parameter(checks.as_number(sigma, "sigma", graph.device), "sigma")
     power, suits_single = None, True
     if not is_empty(graph, y) and (sigma.requires_grad or float(sigma) != 0.5):
         power, suits_single = degree_power(adjacency, sigma)

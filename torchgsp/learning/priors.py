@@ -21,7 +21,7 @@ def as_priors(priors: ArrayLike, classes: Tensor, structure: Structure) -> Tenso
         meaning = "one size for each class that has a label, in rising order"
         checks.require_shape(sizes, "priors", classes.shape, meaning)
     checks.require_positive(sizes, "priors")
-    return structure.team.parameter(sizes, "priors")
+    return structure.parameter(sizes, "priors")
 
 
 def class_factors(

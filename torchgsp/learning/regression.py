@@ -9,7 +9,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, opaque, working_dtype
-from torchgsp.graph import Adjacency, Graph, as_labelled
+from torchgsp.graph import Adjacency, Graph, adjacency_of, as_labelled
 from torchgsp.learning.geodesic import krige
 from torchgsp.learning.harmonic import extension
 from torchgsp.linalg import Stopping, System, solve
@@ -51,7 +51,7 @@ def regress(
     parts = [checks.require_choice(part, "each of parts", _PRIORS) for part in parts]
     if labelled.values.numel() == 0:
         return labelled.values
-    adjacency = graph._adjacency().without_loops()
+    adjacency = adjacency_of(graph).without_loops()
     stopping = Stopping.for_user(working_dtype(labelled.values.dtype), None, None)
     known, mask = labelled.centred, labelled.mask.expand_as(labelled.centred)
 

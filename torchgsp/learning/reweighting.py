@@ -6,7 +6,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import working_dtype
-from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal
+from torchgsp.graph import Adjacency, Graph, adjacency_of, as_columns, as_finite_signal
 from torchgsp.graph.neighbours import squared_lengths
 
 # No edge is weakened to below this share of the heaviest, so that none is lost to underflow.
@@ -26,7 +26,7 @@ class Reweighting:
 
     def __init__(self, graph: Graph, features: ArrayLike | None) -> None:
         self._graph = graph
-        self._adjacency = graph._adjacency().detached()
+        self._adjacency = adjacency_of(graph).detached()
         weights = self._adjacency.weight
         top = weights.max() if len(weights) else weights.new_ones(())
         self._logs = torch.where(weights > 0, weights / top, 1.0).log()

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchgsp.engine import allocate, block_width, gather, scatter_max
+from torchgsp.engine import allocate, gather
 from torchgsp.graph import Adjacency
-from torchgsp.learning.frontier import Frontier
+from torchgsp.learning.frontier import Frontier, Window
 from torchgsp.learning.label_filter import degree_power
 from torchgsp.learning.sources import Sources
 from torchgsp.linalg import ConvergenceError, Stopping, SymmetricMatrix, System, solve
@@ -36,8 +36,9 @@ _LATER_SINGLE = _Precision(torch.float64, 1e-12, 1e-12, 1e-5)
 _DOUBLE = _Precision(torch.float64, 1e-14, 1e-14, 1e-8)
 _SINGLE_PRECISION_ALPHA = 300
 _LEAST_ACCURACY = 7e-4
-# The work space for each node and class, apart from the solver's.
-_ELEMENT_BYTES = 48
+# Four times the work space for each node and class, apart from the solver's.
+_ELEMENT_BYTES = 192
+_MOST_CLASSES = 64
 
 
 class _Rows(NamedTuple):
@@ -65,7 +66,7 @@ def label_shares(
     ``matrix`` is the normalised adjacency, or that with some components weakened.
     """
     num_classes = len(labels.classes)
-    widest = max(2, block_width(adjacency.structure, _ELEMENT_BYTES))
+    widest = int(min(max(2, adjacency.structure.bytes_a_node / _ELEMENT_BYTES), _MOST_CLASSES))
     if num_classes <= widest:
         return _shares(adjacency, matrix, labels, alpha, sigma, dtype)
 
@@ -94,47 +95,40 @@ def _shares(
 ) -> tuple[Tensor, Tensor]:
     labelled, columns = labels.nodes, labels.columns
     scale, num_classes = adjacency.scale, len(labels.classes)
-    (power, _), team = degree_power(adjacency, sigma), adjacency.structure.team
     later = _DOUBLE if dtype == torch.float64 else _LATER_SINGLE
     fits_single = dtype == torch.float32 and float(alpha.detach()) <= _SINGLE_PRECISION_ALPHA
     first = _FIRST_SINGLE if fits_single else later
 
     # Shares do not depend on the overall size, so choose one that float32 can hold.
-    strengths = gather(power, labelled) * labels.weights
-    strengths = strengths / team.peak(strengths)
+    strengths = degree_power(adjacency, sigma, labelled)[0] * labels.weights
+    strengths = strengths / adjacency.structure.peak(strengths)
     rhs = scale.new_zeros((len(scale), num_classes), dtype=first.dtype)
     rhs.index_put_((labelled, columns), strengths.to(first.dtype))
     rows = _solve_round(System(matrix, 1.0, alpha, scale=scale), rhs, scale, first)
-    shares, reached = rows.shares.to(dtype), rows.settled
-    if team.all(reached):
-        return shares, reached
+    shares = rows.shares.to(dtype)
+    if not adjacency.structure.any(~rows.settled):
+        return shares, rows.settled
 
     sources = scale.new_zeros(len(scale)).index_put_((labelled,), strengths)
-    classes = torch.zeros_like(reached, dtype=torch.int64).index_put_((labelled,), columns)
-    if team.is_distributed:
-        is_source = sources > 0
-        reached = adjacency.sum_over_component(is_source.int()) > 0 if alpha > 0 else is_source
-        shares = (
-            _Remote(matrix, alpha, scale, later).flood(reached, rows, sources, classes).to(dtype)
-        )
-    else:
-        frontier = Frontier(adjacency, rows.settled, sources > 0, spreads=bool(alpha > 0))
-        if len(nodes := frontier.nodes):
-            known = _Rows(*(gather(part, nodes) for part in rows))
-            inside = matrix.principal(nodes, frontier.edges)
-            remote = _Remote(inside, alpha, gather(scale, nodes), later)
-            found = remote.sweep(frontier, known, gather(sources, nodes), classes[nodes])
-            shares = shares.index_put((nodes,), found.to(dtype))
-            reached = reached.index_fill(0, nodes, True)
-    if not reached.all():
-        shares = torch.where(reached[:, None], shares, 1 / num_classes)
-    return shares, reached
+    classes = torch.zeros_like(sources, dtype=torch.int64).index_put_((labelled,), columns)
+    frontier = Frontier(adjacency, matrix, rows.settled, sources > 0, spreads=bool(alpha > 0))
+    nodes, rows = frontier.nodes, rows._replace(settled=rows.settled | ~frontier.reached)
+    rounds = _LaterRounds(
+        frontier, alpha, *(gather(part, nodes) for part in (scale, sources, classes)), later
+    )
+    found = rounds.settle(_Rows(*(gather(part, nodes) for part in rows)))
+    shares = shares.index_put((nodes,), found.to(dtype))
+    return torch.where(frontier.reached[:, None], shares, 1 / num_classes), frontier.reached
 
 
 def _solve_round(
-    system: System, rhs: Tensor, scale: Tensor, precision: _Precision, rim: Tensor | None = None
+    system: System,
+    rhs: Tensor,
+    scale: Tensor,
+    precision: _Precision,
+    boundary: Tensor | None = None,
 ) -> _Rows:
-    """Solve once and settle what can be. The ``rim`` has neighbours that were left out."""
+    """Solve once and settle what can be. The ``boundary`` has neighbours that were left out."""
     alpha, structure = float(system.alpha.detach()), system.matrix.structure
     single = precision.dtype == torch.float32
     stopping = Stopping(
@@ -149,15 +143,9 @@ def _solve_round(
         sums = totals * scale
         # A residual in proportion to a row's own sum moves other rows only in proportion to theirs.
         errors = (row_errors * scale - precision.accuracy / 20 * sums).clamp_(min=0)
-        if rim is not None:
-            errors += alpha * sums * rim
-
-        def largest(values: Tensor) -> Tensor:
-            if structure.batch is None:
-                return structure.team.peak(values)
-            return scatter_max(values, structure.batch, structure.num_graphs)[structure.batch]
-
-        bound, top = largest(errors), largest(sums)
+        if boundary is not None:
+            errors += alpha * sums * boundary
+        bound, top = (structure.by_node(structure.max_by_graph(each)) for each in (errors, sums))
         # A huge alpha leaves float64 fewer digits; give up some accuracy to keep advancing.
         least = (bound / precision.accuracy).minimum(top / 100).maximum(bound / _LEAST_ACCURACY)
         smallest_total = math.sqrt(torch.finfo(x.dtype).tiny)
@@ -168,59 +156,49 @@ def _solve_round(
     return _Rows(x * inverse[:, None], log_sums, settled)
 
 
-class _Remote(NamedTuple):
-    """The later rounds. To sweep, the matrix must be in the order of a :class:`Frontier`."""
+class _LaterRounds(NamedTuple):
+    """The rounds after the first, with the vectors in the order of the frontier."""
 
-    matrix: SymmetricMatrix
+    frontier: Frontier
     alpha: Tensor
     scale: Tensor
+    sources: Tensor
+    classes: Tensor
     precision: _Precision
 
-    def sweep(self, frontier: Frontier, rows: _Rows, sources: Tensor, classes: Tensor) -> Tensor:
-        """Settle every node. Each round covers a window, so a long graph takes linear time."""
-        alpha = float(self.alpha.detach())
+    def settle(self, first: _Rows) -> Tensor:
+        """Return all shares. Each round covers a window, so a long graph takes linear time."""
+        alpha, size = float(self.alpha.detach()), len(self.scale)
         # Scores fall by at least acosh(1 + 1/α) in each hop.
         hops = 2 + int(math.log((1 + alpha) / self.precision.aim) / _decay(alpha))
-        start, stop = 0, frontier.num_starts
-        rows = _Rows(rows.shares[:stop].double(), rows.log_sums[:stop], rows.settled[:stop])
-        finished = []
-        while not (stop == len(frontier.nodes) and rows.settled.all()):
-            first, last, rim_from = frontier.window(rows.settled, start, hops)
-            finished.append(rows.shares[: first - start])
-            last = max(last, stop)
-            rows = _Rows(*(_slide(part, first - start, last - stop) for part in rows))
-            start, stop = first, last
-            rim = torch.arange(start, stop, device=sources.device) >= rim_from
-            new = self._round(start, rows, sources[start:stop], classes[start:stop], rim)
-            if new.settled.any():
-                rows = rows.joined(new)
-            elif stop < len(frontier.nodes):
-                hops *= 2
-            else:
-                raise self._failure(int((~rows.settled).sum()))
+        starts = self.frontier.window(first.settled[:0], 0, 0).stop
+        rows = _Rows(
+            first.shares[:starts].double(), first.log_sums[:starts], first.settled[:starts]
+        )
+        finished, start, num_open = [], 0, -1
+        while (window := self.frontier.window(rows.settled, start, hops)).num_open:
+            stop = start + len(rows.settled)
+            if window.num_open == num_open:
+                if stop == size:
+                    raise ConvergenceError(
+                        f"float64 cannot resolve the scores of {num_open} nodes at "
+                        f"alpha = {alpha:g}; lower alpha"
+                    )
+                hops, num_open = 2 * hops, -1
+                continue
+            finished.append(rows.shares[: window.start - start])
+            rows = _Rows(*(_slide(part, window.start - start, window.stop - stop) for part in rows))
+            rows, start, num_open = (
+                rows.joined(self._round(window, rows)),
+                window.start,
+                window.num_open,
+            )
         return torch.cat([*finished, rows.shares])
 
-    def flood(self, reached: Tensor, rows: _Rows, sources: Tensor, classes: Tensor) -> Tensor:
-        """Settle the ``reached`` nodes by rounds on the whole matrix, which needs no search."""
-        team, rows = self.matrix.structure.team, rows._replace(shares=rows.shares.double())
-        while count := int(team.sum((reached & ~rows.settled).sum())):
-            new = self._round(0, rows, sources, classes, None)
-            if not team.any(new.settled):
-                raise self._failure(count)
-            rows = rows.joined(new)
-        return rows.shares
-
-    def _failure(self, count: int) -> ConvergenceError:
-        return ConvergenceError(
-            f"float64 cannot resolve the scores of {count} nodes at "
-            f"alpha = {float(self.alpha.detach()):g}; lower alpha"
-        )
-
-    def _round(
-        self, start: int, rows: _Rows, sources: Tensor, classes: Tensor, rim: Tensor | None
-    ) -> _Rows:
-        stop = start + len(sources)
-        matrix, scale, free = self.matrix.window(start, stop), self.scale[start:stop], ~rows.settled
+    def _round(self, window: Window, rows: _Rows) -> _Rows:
+        own = slice(window.start, window.stop)
+        scale, sources, classes = self.scale[own], self.sources[own], self.classes[own]
+        matrix, free = self.frontier.matrix(window), ~rows.settled
         log_held = rows.log_sums - scale.log()
         is_source = free & (sources > 0)
         log_sources = torch.where(is_source, sources, 1.0).log()
@@ -231,15 +209,17 @@ class _Remote(NamedTuple):
             (low, high), (at_low, at_high) = structure.at_ends(free), structure.at_ends(log_held)
             pull = structure.split(matrix.values)[0].log() + self.alpha.log()
             pull += torch.where(low, at_high, at_low)
-            unit = structure.team.peak(torch.cat([pull[low != high], log_sources[is_source]]))
+            terms = pull.where(low != high, -math.inf), log_sources.where(is_source, -math.inf)
+            unit = structure.peak(torch.cat(terms))
 
         # Rows far behind the boundary may be too large for this unit, and touch no free node.
         held = (log_held - unit).clamp(max=600).exp()[:, None] * rows.shares
-        own = torch.where(is_source, log_sources - unit, -math.inf).exp()
-        rhs = (self.alpha * (matrix @ held)).scatter_add(1, classes[:, None], own[:, None])
+        strengths = torch.where(is_source, log_sources - unit, -math.inf).exp()
+        rhs = (self.alpha * (matrix @ held)).scatter_add(1, classes[:, None], strengths[:, None])
         rhs = torch.where(free[:, None], rhs, 0.0)
         system = System(matrix, 1.0, self.alpha, free[:, None], scale)
-        new = _solve_round(system, rhs, scale, self.precision, rim)
+        boundary = torch.arange(window.start, window.stop, device=rhs.device) >= window.boundary
+        new = _solve_round(system, rhs, scale, self.precision, boundary)
         return new._replace(log_sums=new.log_sums + unit * new.settled)
 
 

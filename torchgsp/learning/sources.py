@@ -8,7 +8,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, gather, scatter_sum
-from torchgsp.graph import Graph, require_graph
+from torchgsp.graph import Graph, require_graph, structure_of
 
 
 class Sources(NamedTuple):
@@ -33,7 +33,7 @@ class Sources(NamedTuple):
     def counts(self, structure: Structure) -> Tensor:
         """Return how many labels each graph has in each class."""
         ones = self.weights.new_ones(len(self.nodes))
-        return structure.team.sum(self.totals(ones, self.graphs(structure), structure.num_graphs))
+        return structure.total(self.totals(ones, self.graphs(structure), structure.num_graphs))
 
     def balanced(self, structure: Structure, balance: Tensor) -> "Sources":
         """Weigh each label by the number of labels in its class, to the power ``-balance``."""
@@ -47,6 +47,6 @@ def as_sources(graph: Graph, labels: ArrayLike) -> Sources:
     checks.require_shape(labels, "labels", (graph.num_nodes,), "one label for each node")
     checks.require_between(labels, "labels", -1, rule="classes start at 0, and -1 is unlabelled")
     nodes = (labels >= 0).nonzero()[:, 0]
-    classes = graph._team.concatenate(labels[nodes].unique()).unique()
+    classes = structure_of(graph).distinct(labels[nodes])
     columns = torch.searchsorted(classes, labels[nodes])
     return Sources(nodes, columns, classes, nodes.new_ones(len(nodes)).double())

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import without_autocast
-from torchgsp.graph import Adjacency, Graph
+from torchgsp.graph import Adjacency, Graph, adjacency_of
 from torchgsp.learning.priors import class_factors, normalise
 from torchgsp.learning.reweighting import Reweighting
 from torchgsp.learning.search import Optimum, Prior, Values, minimise
@@ -67,7 +67,7 @@ def tune(graph: Graph, labels: ArrayLike, features: ArrayLike | None = None) -> 
         return {}
     if len(sources.nodes) <= _FEW_LABELS * len(sources.classes):
         return dict(_FOR_FEW_LABELS)
-    judge = _Judge(graph._adjacency().detached(), sources)
+    judge = _Judge(adjacency_of(graph).detached(), sources)
 
     priors, solves, done = dict(_FILTER), _SOLVES, itertools.count()
     if reweighting.is_weighted:

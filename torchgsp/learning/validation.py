@@ -58,7 +58,7 @@ class Validation:
 
     def scores(self, adjacency: Adjacency, alpha: Tensor, sigma: Tensor) -> Tensor:
         """Return ``(held out, classes)``. Scores below the solver's error are equal."""
-        strengths = gather(degree_power(adjacency, sigma)[0], self._sources.nodes)
+        strengths = degree_power(adjacency, sigma, self._sources.nodes)[0]
         strengths = (strengths / strengths.log().mean().exp()).clamp(1e-15, 1e15)
         rhs = self._columns(strengths.float(), adjacency.structure.num_nodes)
         stopping = Stopping(_RTOL, 1 + 2 * float(alpha.detach()), single=True)

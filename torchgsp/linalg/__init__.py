@@ -2,9 +2,9 @@
 
 from torchgsp.linalg.eigenvalue import largest_eigenvalue
 from torchgsp.linalg.implicit import Solution, solve, solve_sweep
+from torchgsp.linalg.linear_solve import ConvergenceError, System
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.polynomial import analyse, synthesise
-from torchgsp.linalg.refinement import ConvergenceError, System
 from torchgsp.linalg.stopping import Stopping
 from torchgsp.linalg.subspace import lowest_eigenvectors
 

@@ -8,153 +8,145 @@ Given a direction ``E``, they run on ``A + εE`` with ``ε² = 0``. Each term is
 blocks, and every result is its derivative along ``E``.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Frame, allocate, scatter_sum
+from torchgsp.engine import exact_product, step_scalars
+from torchgsp.engine.base import ROW_MULTIPLE
 from torchgsp.linalg.matrix import SymmetricMatrix
-from torchgsp.linalg.meter import Meter
 from torchgsp.monitor import Task
 
-# Adding every term to every output would move more bytes than the sparse product does, so terms
-# are kept, and combined by a matrix product. Sixteen were 10% faster than eight on a CPU.
-KEPT_TERMS = 16
+# The gradients in the coefficients and the matrix take this many terms in each pass over memory.
+KEPT_TERMS = 8
 
-_Term = tuple[Tensor, ...]
+_Term = Sequence[Tensor]
 
 
-class Bank:
-    """Coefficients ``(graphs or 1, order + 1, J)``, and their products with kept terms."""
-
-    def __init__(self, coefficients: Tensor, matrix: SymmetricMatrix, frame: Frame) -> None:
-        self.coefficients = coefficients
-        self._graph = Meter(matrix.structure, frame).graph if len(coefficients) > 1 else None
-        self._frame = frame
-        # Outputs are (pieces, J, piece): with the short axis last, BLAS is 3x slower.
-        rows = frame.layout.row_multiple if self._graph is None else 1
-        self._pieces = frame.layout.num_rows // rows
-        self._outputs: Tensor | None = None
-
-    def add_outputs(self, degrees: slice, terms: Tensor) -> None:
-        """Add the terms of those degrees to the outputs."""
-        c, keep = self.coefficients[:, degrees].mT, self._outputs is not None
-        pieces = terms.view(len(terms), self._pieces, -1).transpose(0, 1)
-        if self._outputs is None:
-            self._outputs = allocate((self._pieces, c.shape[1], pieces.shape[2]), c.dtype, c.device)
-        weights = (
-            c.contiguous().expand(self._pieces, -1, -1) if self._graph is None else c[self._graph]
-        )
-        self._outputs.baddbmm_(weights, pieces, beta=int(keep))
-
-    def take_outputs(self) -> Tensor:
-        """Return the outputs as a block in which each column has become ``J``."""
-        assert self._outputs is not None
-        outputs, self._outputs = self._outputs.mT, None
-        if not outputs.is_contiguous():
-            outputs = allocate(outputs.shape, outputs.dtype, outputs.device).copy_(outputs)
-        return outputs.view(self._frame.layout.num_rows, -1)
-
-    def inject(self, degrees: slice, inputs: Tensor, terms: Tensor) -> None:
-        """Overwrite ``terms`` with those degrees' sums of the ``(rows, width, J)`` inputs."""
-        c = self.coefficients[:, degrees]
-        if self._graph is None:
-            torch.mm(c[0], inputs.flatten(0, 1).T, out=terms.flatten(1))
-        else:
-            mixed = torch.bmm(c[self._graph], inputs.mT, out=terms.new_empty(0))
-            terms.copy_(mixed.transpose(0, 1))
-
-    def moments(self, terms: Tensor, inputs: Tensor) -> Tensor:
-        """Return the dot product of each term with each input, shaped like the coefficients."""
-        out = terms.new_empty(0)  # With `out`, a product is exempt from autocast.
-        pieces = terms.view(len(terms), self._pieces, -1).transpose(0, 1)
-        parts = torch.bmm(pieces, inputs.view(self._pieces, pieces.shape[2], -1), out=out)
-        if self._graph is None:
-            return parts.sum(0, keepdim=True)
-        return scatter_sum(parts, self._graph, len(self.coefficients))
+@functools.lru_cache(64)
+def _scalars(order: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the steps that give ``T_0`` to ``T_order``, and Clenshaw's from the top down."""
+    rise, fall = torch.tensor([2.0, 0, -1], dtype=torch.float64, device="cpu").repeat(
+        2, order + 1, 1
+    )
+    rise[1:2, 0], fall[-1, 0] = 1, 1
+    rise[1:2, 2], fall[1:2, 2] = 0, 0
+    rise[0], fall[0], rise[0, 1] = 0, 0, 1
+    return rise.to(device), fall.to(device)
 
 
 class Recurrence:
-    """The sweeps up to degree ``order``, for a matrix with its spectrum in [-1, 1]."""
+    """The sweeps for ``(order + 1, J, graphs or 1)`` gains, and a spectrum in [-1, 1]."""
 
     def __init__(
-        self,
-        matrix: SymmetricMatrix,
-        direction: SymmetricMatrix | None,
-        frame: Frame,
-        dtype: torch.dtype,
-        order: int,
+        self, matrix: SymmetricMatrix, direction: SymmetricMatrix | None, gains: Tensor, width: int
     ) -> None:
-        self._frame, self._dtype, self._order = frame, dtype, order
+        self._engine, self._gains, self._width = matrix.structure.engine, gains, width
+        self._operator = matrix.operator(width, gains.dtype)
+        self._along = None if direction is None else direction.operator(width, gains.dtype)
+        self._rising, self._falling = _scalars(len(gains) - 1, gains.device)
         self._task = Task("Chebyshev recurrence")
-        self._kept = min(KEPT_TERMS, order + 3)
-        self._twice = matrix.operator(frame, dtype, 2.0, 0.0, 1.0)
-        self._along = None if direction is None else direction.operator(frame, dtype, 2.0, 0.0, 1.0)
-        self._rising_stack, self._rising_terms = self._stack(0)
+        self._last_terms: list[_Term] = []
 
-    def _stack(self, count: int) -> tuple[Tensor, list[_Term]]:
-        stack = self._frame.empty(self._dtype, 1 if self._along is None else 2, count)
-        return stack, list(zip(*(part.unbind() for part in stack), strict=True))
+    def _ring(self, size: int) -> tuple[Tensor, list[_Term]]:
+        """Return room for that many terms: their last parts as one stack, and each by itself."""
+        parts = 1 if self._along is None else 2
+        stacks = [self._engine.empty(size, self._width, self._gains.dtype) for _ in range(parts)]
+        return stacks[-1], list(zip(*stacks, strict=True))
 
-    def _step(self, out: _Term, near: _Term, far: _Term | None, add: bool = False) -> None:
-        """Write, or add, ``2 A near - far`` to ``out``."""
-        for part, target in enumerate(out):
-            before = None if far is None else far[part]
-            self._twice.step(near[part], target, target if add else None, before, -1.0)
-        if self._along is not None:
-            self._along.step(near[0], out[1], out[1])
+    def _recur(
+        self,
+        terms: Sequence[_Term],
+        scalars: Tensor,
+        gains: Tensor | None = None,
+        inputs: Tensor | None = None,
+        outputs: Tensor | None = None,
+    ) -> None:
+        recur, operator = self._engine.recur, self._operator
+        if self._along is None:
+            recur(operator, [term[0] for term in terms], scalars, gains, inputs, outputs)
+            return
+        for k, step in enumerate(scalars.split(1)):
+            plain, dual = zip(*terms[k : k + 3], strict=True)
+            gain = None if gains is None else gains[k : k + 1]
+            recur(operator, plain, step, gain, inputs)
+            recur(operator, dual, step)
+            addition = step * step_scalars(1, 0, 0, 1, step.device) + step_scalars(
+                0, 0, 1, 1, step.device
+            )
+            recur(self._along, (dual[2], plain[1], dual[2]), addition, gain, None, outputs)
 
-    def _blocks(self) -> list[slice]:
-        starts = range(0, self._order + 1, self._kept)
-        return [slice(start, min(start + self._kept, self._order + 1)) for start in starts]
+    def _runs(self, keeps: bool) -> Iterator[slice]:
+        steps, length = (
+            len(self._gains),
+            KEPT_TERMS if keeps else self._engine.longest_run(self._width),
+        )
+        for start in range(0, steps, length):
+            self._task.reach(start / steps)
+            yield slice(start, min(start + length, steps))
 
-    def rise(self, x: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Yield a range of degrees with its terms ``T_k(A) x``, valid until the next."""
-        stack, terms = self._rising_stack, self._rising_terms = self._stack(self._kept)
-        stack[0, 0], stack[1:, 0] = x, 0
-        for degrees in self._blocks():
-            for k in range(max(degrees.start, 1), degrees.stop):
-                at = k - degrees.start
-                self._step(terms[at], terms[at - 1], terms[at - 2] if k > 1 else None)
-                if k == 1:
-                    stack[:, 1] /= 2
-                self._task.reach(k / self._order)
-            yield degrees, stack[-1, : degrees.stop - degrees.start]
+    def rise(
+        self, x: Tensor, columns: slice, outputs: Tensor | None, keeps: bool
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Add the analysis to ``outputs``. If it ``keeps``, yield runs of ``T_k(A) x``."""
+        stack, ring = self._ring(KEPT_TERMS if keeps else 2)
+        self._engine.load(x, columns, ring[-1][0])
+        for dual in ring[-1][1:]:
+            dual.zero_()
+        terms = [ring[k % len(ring)] for k in range(-2, len(self._gains))]
+        for run in self._runs(keeps):
+            own = terms[run.start : run.stop + 2]
+            self._recur(own, self._rising[run], self._gains[run], None, outputs)
+            if keeps:
+                yield run, stack[: run.stop - run.start]
+        self._last_terms = terms[-2:]
 
-    def fall(self, bank: Bank, inputs: Tensor, entries: Tensor | None) -> Tensor:
+    def moments(self, terms: Tensor, inputs: Tensor) -> Tensor:
+        """Return the dot product of each term with each input, ``(graphs or 1, terms, J)``."""
+        num_graphs = self._gains.shape[2]
+        length = self._width * (ROW_MULTIPLE if num_graphs == 1 else 1)
+        left, right = (
+            stack.view(len(stack), -1, length).transpose(0, 1) for stack in (terms, inputs)
+        )
+        parts = exact_product(left, right.mT)
+        if num_graphs == 1:
+            return parts.sum(0, keepdim=True)
+        return self._engine.sum_by_graph(parts)
+
+    def fall(self, inputs: Tensor, entries: Tensor | None) -> Tensor:
         """Return the synthesis, by Clenshaw's ``b_k = input_k + 2 A b_(k+1) - b_(k+2)``.
 
         After :meth:`rise`, this can also add half of the gradient in ``A`` to ``entries``. That is
-        the sum of the products of ``b_(k+1)`` and ``T_k x``, the first of them halved. The
-        ``T_k x`` come from running their recurrence backwards, so that none had to be stored.
+        the sum of the products of ``b_(k+1)`` and ``T_k x``, the last of them halved. The ``T_k x``
+        come from running their recurrence backwards, so that none had to be stored.
         """
-        stack, terms = self._stack(self._kept + 2)
-        stack[:, :2] = 0
-        for degrees in reversed(self._blocks()):
-            count = degrees.stop - degrees.start
-            stack[:, count + 1] = stack[:, 1]
-            stack[:, count] = stack[:, 0]
-            bank.inject(degrees, inputs, stack[0, :count])
-            stack[1:, :count] = 0
-            for at in reversed(range(count)):
-                if degrees.start + at == 0:
-                    stack[:, 1] /= 2  # T_1 is A x, not 2 A x.
-                if degrees.start + at < self._order:
-                    self._step(terms[at], terms[at + 1], terms[at + 2], add=True)
-            if entries is not None:
-                self._add_products(degrees, stack[:, 1 : count + 1], entries)
-            self._task.reach(1 - degrees.start / (self._order + 1))
-        return stack[-1, 0]
-
-    def _add_products(self, degrees: slice, clenshaw: Tensor, entries: Tensor) -> None:
-        terms, count = self._rising_terms, degrees.stop - degrees.start
-        # The ring holds the highest degrees that were reached; each step recovers a lower one.
-        held_from = min(degrees.stop, self._order + 1 - self._kept)
-        for k in reversed(range(degrees.start, held_from)):
-            at = k - degrees.start
-            self._step(terms[at], terms[(at + 1) % self._kept], terms[(at + 2) % self._kept])
-        # The part in ε of a product of two pairs is the sum of the cross terms.
-        for part, left in enumerate(clenshaw):
-            right = self._rising_stack[-1 - part, :count]
-            self._twice.add_entry_products(self._frame, left, right, entries)
+        keeps, gains, order = entries is not None, self._gains.flip(0), len(self._gains) - 1
+        ring = self._ring(KEPT_TERMS if keeps else 2)[1]
+        for part in ring[-1]:
+            part.zero_()
+        terms = [ring[k % len(ring)] for k in range(-2, order + 1)]
+        if keeps:
+            # After b_order and T_(order - 1), step k gives the next of each.
+            ring = [self._last_terms[0], *self._ring(KEPT_TERMS - 2)[1], self._last_terms[1]]
+            lower = [ring[k % len(ring)] for k in range(-1, order)]
+        for run in self._runs(keeps):
+            self._recur(terms[run.start : run.stop + 2], self._falling[run], gains[run], inputs)
+            if entries is None or run.start == order:
+                continue
+            first, stop = max(run.start, 1), min(run.stop, order)
+            if first < stop:
+                self._recur(
+                    lower[first - 1 : stop + 1], step_scalars(2, 0, -1, stop - first, gains.device)
+                )
+            for part in lower[order] if stop == order else ():
+                part.mul_(0.5)
+            left, right = terms[run.start + 2 : stop + 2], lower[run.start + 1 : stop + 1]
+            # The part in ε of a product of two pairs is the sum of the cross terms.
+            self._engine.add_entry_products(
+                [part for term in left for part in term],
+                [part for term in right for part in reversed(term)],
+                entries,
+            )
+        return terms[-1][-1]

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchgsp.linalg.implicit import solve
 from torchgsp.linalg.lanczos import Lanczos
+from torchgsp.linalg.linear_solve import System
 from torchgsp.linalg.matrix import SymmetricMatrix, slot_products
-from torchgsp.linalg.refinement import System
 from torchgsp.linalg.stopping import Stopping
 
 # Makes the system for the vector's derivative definite, and biases it by this over the gap.
@@ -17,9 +17,13 @@ _SHIFT = 1e-9
 
 def largest_eigenvalue(matrix: SymmetricMatrix, bounds: Tensor, enough: float = 1.0) -> Tensor:
     """Return one value for each graph; see :class:`Lanczos`, whose run the matrix keeps."""
-    run = matrix.memo.get(("Lanczos", enough), lambda: Lanczos(matrix, bounds, enough))
+    run = matrix.constants.get(_lanczos, (matrix, bounds), enough)
     values: Tensor = _Value.apply(matrix.values, matrix, run)
     return values
+
+
+def _lanczos(problem: tuple[SymmetricMatrix, Tensor], enough: float) -> Lanczos:
+    return Lanczos(*problem, enough)
 
 
 class _Value(torch.autograd.Function):
@@ -36,7 +40,7 @@ class _Value(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         structure = ctx.matrix.structure
         vector = _Vector.apply(*ctx.saved_tensors, ctx.matrix, ctx.run)
-        grad = structure.team.sum(grad)
+        grad = structure.total(grad)
         return (
             slot_products(structure, vector * structure.by_node(grad[:, None]), vector),
             None,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import is_transformed
+from torchgsp.linalg.linear_solve import System, solve_columns
 from torchgsp.linalg.matrix import slot_products
 from torchgsp.linalg.multishift import solve_shifts
-from torchgsp.linalg.refinement import System, solve_columns
 from torchgsp.linalg.stopping import Stopping
 
 

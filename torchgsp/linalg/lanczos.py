@@ -1,19 +1,16 @@
 """The largest eigenvalue of each graph's part of a matrix, with no gradient code."""
 
-from collections.abc import Iterator
-from functools import cached_property, partial
-
 import torch
 from torch import Tensor
 
+from torchgsp.engine import constant_property, engine_type
 from torchgsp.linalg.matrix import SymmetricMatrix
-from torchgsp.linalg.meter import Meter
 
 # By Kuczyński and Woźniakowski's bound, the chance that the last of these leaves an error above 1%
 # is below 1e-20, whatever the spectrum.
 _CHECKS = (10, 20, 30, 45, 60, 80, 110, 150, 210, 300)
 _RESIDUAL = 1e-7
-_BREAKDOWN = 1e-10
+_HOST = torch.device("cpu")
 
 
 class Lanczos:
@@ -26,73 +23,47 @@ class Lanczos:
     """
 
     def __init__(self, matrix: SymmetricMatrix, bounds: Tensor, enough: float) -> None:
-        self._structure = matrix.structure
-        self._inverse_bounds = torch.where(bounds > 0, 1 / bounds, 0.0)[:, None]
-        _, self._frame = next(matrix.frames(1))
         # The matrix keeps this object, so holding the matrix would delay freeing them both.
-        entries = matrix.operator(self._frame, torch.float64).values
-        self._operator = partial(matrix.engine, self._frame, entries)
-        self._meter = Meter(matrix.structure, self._frame)
-
-        values = torch.zeros(len(bounds), dtype=torch.float64, device="cpu")
+        self._structure, self._entries = matrix.structure, matrix.entries(torch.float64)
+        self._factors = torch.where(bounds > 0, 1 / bounds, 0.0)
+        values = torch.zeros(len(bounds), dtype=torch.float64, device=_HOST)
         # Each graph's Ritz vector, in the basis of the Lanczos vectors.
-        self._combinations = values.new_zeros(_CHECKS[-1], len(bounds))
-        open_graphs, scalars = torch.arange(len(bounds), device="cpu"), []
-        for _, diagonal, below in self._recurrence():
-            scalars.append(torch.cat([diagonal, below], 1))
-            if len(scalars) not in _CHECKS:
-                continue
-            top, vectors, residuals = _top_ritz_pairs(torch.stack(scalars, 1).cpu()[open_graphs])
-            values[open_graphs] = top
-            self._combinations[: len(scalars), open_graphs] = vectors.T
+        combinations = values.new_zeros(0, len(bounds))
+        (blocks, scalars), done = self._start(), 0
+        open_graphs = torch.arange(len(bounds), device=_HOST)
+        for stop in _CHECKS:
+            scalars = self._run(blocks, scalars, scalars.new_zeros(stop - done, len(bounds)))
+            diagonal, below = scalars[1:].cpu()[..., open_graphs].permute(1, 2, 0)
+            top, vectors = engine_type(_HOST).top_eigenpairs(diagonal, below)
+            vectors = torch.nn.functional.normalize(vectors, eps=1e-300)
+            combinations = torch.nn.functional.pad(combinations, (0, 0, 0, stop - done))
+            values[open_graphs], combinations[:, open_graphs], done = top, vectors.T, stop
+            residuals = (below[:, -1] * vectors[:, -1]).abs()
             open_graphs = open_graphs[(residuals > _RESIDUAL * top) & (top < enough)]
-            if len(open_graphs) == 0 or len(scalars) == _CHECKS[-1]:
+            if len(open_graphs) == 0:
                 break
-        self._combinations = self._combinations[: len(scalars), :, None].to(
-            bounds.device, copy=True
+        self._combinations, self.values = combinations, values.to(bounds.device) * bounds
+
+    def _start(self) -> tuple[Tensor, Tensor]:
+        engine, device = self._structure.engine, self._structure.device
+        generator = torch.Generator(device).manual_seed(self._structure.seed)
+        blocks, size = engine.empty(4, 1, torch.float64).zero_(), engine.num_nodes
+        blocks[0, :size] = torch.randn(
+            size, 1, generator=generator, dtype=torch.float32, device=device
         )
-        self.values = values.to(bounds.device) * bounds
+        return blocks, engine.norms(blocks[0], None, False)[0].T.repeat(1, 2, 1)
 
-    def _recurrence(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Yield each Lanczos vector with its two entries of the tridiagonal matrix."""
-        frame, meter = self._frame, self._meter
-        operator = self._operator()
-        generator = torch.Generator(frame.device).manual_seed(self._structure.team.rank)
-        current = frame.empty(torch.float64).normal_(generator=generator)
-        current[frame.layout.num_nodes :] = 0
-        previous, image = frame.empty(torch.float64).zero_(), frame.empty(torch.float64)
-        inverse_bounds = meter.by_row(self._inverse_bounds)
-        below = meter.dot(current, current, operator).sqrt_()
-        while True:
-            # A small graph runs out of directions, and then stays at zero.
-            current.mul_(meter.by_row(torch.where(below > _BREAKDOWN, 1 / below, 0.0)))
-            operator.step(current, image)
-            image.mul_(inverse_bounds).addcmul_(previous, meter.by_row(below), value=-1)
-            diagonal = meter.dot(current, image, operator)
-            image.addcmul_(current, meter.by_row(diagonal), value=-1)
-            below = meter.dot(image, image, operator).sqrt_()
-            yield current, diagonal, below
-            previous, current, image = current, image, previous
+    def _run(self, blocks: Tensor, scalars: Tensor, weights: Tensor) -> Tensor:
+        engine = self._structure.engine
+        for part in weights.split(engine.longest_run(1)):
+            scalars = torch.nn.functional.pad(scalars, (0, 0, 0, 0, 0, len(part)))
+            engine.lanczos(self._entries, blocks, self._factors, scalars[-1 - len(part) :], part)
+        return scalars
 
-    @cached_property
+    @constant_property
     def vector(self) -> Tensor:
         """``(N, 1)``, each graph's unit Ritz vector. The recurrence runs again to build it."""
-        structure, frame = self._structure, self._frame
-        total = frame.empty(torch.float64).zero_()
-        for weights, (current, _, _) in zip(self._combinations, self._recurrence(), strict=False):
-            total.addcmul_(current, self._meter.by_row(weights))
-        vector = total.new_empty(structure.num_nodes, 1)
-        frame.unload(total, vector)
+        structure, (blocks, scalars) = self._structure, self._start()
+        self._run(blocks, scalars, self._combinations.to(structure.device))
+        vector = blocks[3].index_select(0, structure.engine.rank)
         return vector / structure.by_node(structure.sum_by_graph(vector**2).sqrt())
-
-
-def _top_ritz_pairs(scalars: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From ``(graphs, steps, 2)`` entries, return the top values, vectors and residuals."""
-    diagonal, below = scalars.unbind(2)
-    values, vectors = torch.linalg.eigh(diagonal.diag_embed() + below[:, :-1].diag_embed(-1))
-    top = values[:, -1:]
-    # Rounding makes copies of a converged value, whose vectors may cancel. The projection of the
-    # start vector on all of them cannot.
-    vector = (vectors * (vectors[:, 0] * (values >= top - 1e-12))[:, None]).sum(2)
-    vector = torch.nn.functional.normalize(vector, eps=1e-300)
-    return top[:, 0].clamp(min=0), vector, (below[:, -1] * vector[:, -1]).abs()

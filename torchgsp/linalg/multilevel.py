@@ -10,9 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Frame, Operator, Partition, Structure, gather, scatter_max, scatter_sum
-from torchgsp.engine.layout import inverse_permutation
+from torchgsp.engine import Operator, Structure, gather, scatter_max, scatter_sum, step_scalars
+from torchgsp.engine.indexing import inverse_permutation
 from torchgsp.engine.ordering import sort_by_length
+from torchgsp.engine.sparse import compressed_rows, row_sums
 from torchgsp.linalg.matrix import SymmetricMatrix
 
 # Breaks ties, and the long chains that smoothly varying weights would make.
@@ -22,64 +23,58 @@ _LEAST_ENERGY = 1e-14
 
 
 class _Level(NamedTuple):
-    partition: Partition
+    groups: Tensor  # The group of each row of the level below.
+    pointers: Tensor
+    members: Tensor
     cut: Tensor  # The weight of the edges that leave each group.
+
+    def sums(self, rows: Tensor) -> Tensor:
+        return row_sums(self.pointers, self.members, rows.new_ones(len(rows)), rows)
 
 
 class Preconditioner:
-    """For ``system``, a float64 step that applies ``I - damping * matrix`` on the free rows.
-
-    ``1 / scale`` is the matrix's smoothest mode, ``D^½ 1``.
-    """
+    """For ``I - operator``, given in float64. ``1 / scale`` is the matrix's smoothest mode."""
 
     def __init__(
-        self, matrix: SymmetricMatrix, scale: Tensor, system: Operator, dtype: torch.dtype
+        self, matrix: SymmetricMatrix, scale: Tensor, operator: Operator, dtype: torch.dtype
     ) -> None:
-        frame = system.frame
-        weights = matrix.memo.get("unscaled weights", lambda: _weights(matrix, scale))
-        self._levels = matrix.memo.get(
-            (frame.layout, "levels"), lambda: _levels(matrix.structure, weights, scale, frame)
-        )
-        smooth = frame.load(1 / scale[:, None], torch.float64)
-        smooth = smooth if system.free is None else smooth.mul_(system.free)
-        system.step(smooth, image := frame.empty(torch.float64))
-        leak = image.mul_(smooth).clamp_(min=0).addcmul_(smooth, smooth, value=_LEAST_ENERGY)
+        engine = matrix.structure.engine
+        self._levels = matrix.constants.get(_levels, (matrix, scale))
+        smooth, leak = engine.empty(2, operator.damping.shape[1], torch.float64)
+        smooth.copy_(engine.by_row(1 / scale))
+        smooth = smooth if operator.free is None else smooth.mul_(operator.free)
+        engine.recur(operator, (leak, smooth, leak), step_scalars(-1, 1, 0, 1, scale.device))
+        leak.mul_(smooth).clamp_(min=0).addcmul_(smooth, smooth, value=_LEAST_ENERGY)
         self._inverse_energies = []
-        for partition, cut in self._levels:
-            leak = partition.sums(leak)
-            energy = leak + cut[:, None]
+        for level in self._levels:
+            leak = level.sums(leak)
+            energy = leak + level.cut[:, None]
             self._inverse_energies.append(torch.where(leak > 0, 1 / energy, 0.0).to(dtype))
-        self._smooth, self._z = frame.convert(smooth, dtype), frame.empty(dtype)
+        self._smooth, self._z = smooth.to(dtype), engine.empty(1, smooth.shape[1], dtype)[0]
 
     def __call__(self, r: Tensor) -> Tensor:
         """Return the preconditioned residual, in a block that the next call overwrites."""
         sums = [torch.mul(r, self._smooth, out=self._z)]
         for level in self._levels:
-            sums.append(level.partition.sums(sums[-1]))
-        total = None
-        for k in reversed(range(len(self._levels))):
-            own = sums[k + 1].mul_(self._inverse_energies[k])
-            own = own if total is None else own.add_(total)
-            total = self._levels[k].partition.spread(own, None if k else self._z)
-        if total is None:
-            return self._z.copy_(r)
+            sums.append(level.sums(sums[-1]))
+        total = r.new_zeros(())
+        for level, inverse in zip(self._levels[::-1], self._inverse_energies[::-1], strict=True):
+            # A CPU gathers the elements of a vector much faster than rows of one element.
+            own = torch.addcmul(total, sums.pop(), inverse).squeeze(1)
+            total = own.index_select(0, level.groups).view(-1, r.shape[1])
         return torch.addcmul(r, total, self._smooth, out=self._z)
 
 
-def _weights(matrix: SymmetricMatrix, scale: Tensor) -> Tensor:
-    low, high = matrix.structure.at_ends(scale)
-    return matrix.structure.split(matrix.values)[0] / low / high
-
-
-def _levels(structure: Structure, weights: Tensor, scale: Tensor, frame: Frame) -> list[_Level]:
-    """No group reaches into another process, so edges to there leave a group on every level."""
-    layout, is_inner = frame.layout, structure.ends[1] < structure.num_nodes
+def _levels(system: tuple[SymmetricMatrix, Tensor]) -> list[_Level]:
+    """No group reaches beyond a shard, so edges that do leave a group on every level."""
+    (matrix, scale), structure = system, system[0].structure
+    engine, is_inner = structure.engine, structure.ends[1] < structure.num_nodes
+    weights = structure.split(matrix.values)[0] / torch.mul(*structure.at_ends(scale))
     outer = scatter_sum(weights * ~is_inner, structure.ends[0], structure.num_nodes)
-    volumes, outer = Frame(layout, 2, 2).load(torch.stack([scale**-2, outer], 1), torch.float64).T
+    volumes, outer = (engine.by_row(values)[:, 0] for values in (scale**-2, outer))
     joins = is_inner & (weights > 0)
-    ends, weights = structure.ends[:, joins], weights[joins]
-    ends = ends if layout.rank is None else layout.rank[ends]
-    generator, levels = torch.Generator(frame.device).manual_seed(0), []
+    ends, weights = engine.rank[structure.ends[:, joins]], weights[joins]
+    generator, levels = torch.Generator(scale.device).manual_seed(0), []
     while len(weights):
         groups, size = _join_strongest(ends.long(), weights, volumes, generator)
         if size == len(volumes):
@@ -90,7 +85,10 @@ def _levels(structure: Structure, weights: Tensor, scale: Tensor, frame: Frame) 
             merged.ends,
             (scatter_sum(x, groups, size) for x in (volumes, outer)),
         )
-        levels.append(_Level(Partition(groups, size), merged.sum_at_ends(weights) + outer))
+        pointers, members = compressed_rows(groups, size)
+        levels.append(
+            _Level(groups.int(), pointers, members.int(), merged.sum_at_ends(weights) + outer)
+        )
     return levels
 
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import allocate
-from torchgsp.linalg.chebyshev import KEPT_TERMS, Bank, Recurrence
-from torchgsp.linalg.matrix import SymmetricMatrix, entries_to_slots
+from torchgsp.linalg.chebyshev import KEPT_TERMS, Recurrence
+from torchgsp.linalg.matrix import SymmetricMatrix
 
 _VALUES, _COEFFICIENTS, _X, _G = _ARGUMENTS = range(4)
 
@@ -84,41 +84,34 @@ def _partials(
     signal = g if x is None else x
     assert signal is not None
     (size, columns), dtype = signal.shape[:2], signal.dtype
-    order, filters = coefficients.shape[1] - 1, coefficients.shape[2]
+    filters = coefficients.shape[2]
     results = {
-        _VALUES: lambda: torch.zeros_like(matrix.values),
         _COEFFICIENTS: lambda: torch.zeros_like(coefficients),
         _X: lambda: allocate((size, columns), dtype, signal.device),
         _G: lambda: allocate((size, columns, filters), dtype, signal.device),
     }
-    out = {k: results[k]() for k in wanted}
+    out = {k: results[k]() for k in wanted if k != _VALUES}
 
-    sweeps = (4 if _VALUES in out else len(wanted)) * (1 if direction is None else 2)
-    space = (sweeps * (KEPT_TERMS + 2) + 3 * filters) * dtype.itemsize
-    for part, frame in matrix.frames(columns, space, _VALUES in out or direction is not None):
-        recurrence, wide = (
-            Recurrence(matrix, direction, frame, dtype, order),
-            frame.repeated(filters),
-        )
-        bank = Bank(coefficients.to(dtype), matrix, frame)
-        inputs = None
+    engine, kept = matrix.structure.engine, 2 if set(wanted) <= {_X, _G} else KEPT_TERMS
+    space = (2 * kept * (1 if direction is None else 2) + 2 * filters) * dtype.itemsize
+    gains = coefficients.permute(1, 2, 0).to(dtype).contiguous()
+    x, g = (None if given is None else given.contiguous() for given in (x, g))
+    entries = signal.new_zeros(len(engine.slots)) if _VALUES in wanted else None
+    for part, width in engine.split(columns, space):
+        recurrence, inputs = Recurrence(matrix, direction, gains, width), None
         if g is not None and wanted != (_G,):
-            inputs = wide.load(g[:, part].flatten(1), dtype).view(*frame.shape, filters)
-
+            inputs = engine.load(g, part, engine.empty(filters, width, dtype))
         if x is not None and wanted != (_X,):
-            for degrees, terms in recurrence.rise(frame.load(x[:, part], dtype)):
-                if _G in out:
-                    bank.add_outputs(degrees, terms)
-                if inputs is not None and _COEFFICIENTS in out:
-                    out[_COEFFICIENTS][:, degrees] += bank.moments(terms, inputs)
-            if _G in out:
-                wide.unload(bank.take_outputs(), out[_G][:, part].flatten(1))
-
-        if inputs is not None and (_X in out or _VALUES in out):
-            entries = signal.new_zeros(len(frame.layout.slots)) if _VALUES in out else None
-            synthesis = recurrence.fall(bank, inputs, entries)
+            outputs = engine.empty(filters, width, dtype).zero_() if _G in out else None
+            for degrees, terms in recurrence.rise(x, part, outputs, _COEFFICIENTS in out):
+                assert inputs is not None
+                out[_COEFFICIENTS][:, degrees] += recurrence.moments(terms, inputs)
+            if outputs is not None:
+                engine.unload(outputs, out[_G], part)
+        if inputs is not None and (_X in out or entries is not None):
+            synthesis = recurrence.fall(inputs, entries)
             if _X in out:
-                frame.unload(synthesis, out[_X][:, part])
-            if entries is not None:
-                out[_VALUES].add_(entries_to_slots(frame, entries), alpha=2)
+                engine.unload(synthesis, out[_X], part)
+    if entries is not None:
+        out[_VALUES] = engine.sum_entries(entries).mul_(2)
     return tuple(out.get(k) for k in _ARGUMENTS)

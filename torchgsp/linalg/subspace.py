@@ -9,9 +9,9 @@ import math
 import torch
 from torch import Tensor
 
+from torchgsp.linalg.linear_solve import ConvergenceError
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.polynomial import analyse
-from torchgsp.linalg.refinement import ConvergenceError
 
 _ROUNDS = 300
 _LARGEST_DEGREE = 4000

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from torchgsp import checks
-from torchgsp.graph import Graph
+from torchgsp.graph import Graph, parts_of
 from torchgsp.graph.convert import plain, read_edges
+from torchgsp.graph.graph import snapshot
 
 # A model usually alternates between graphs for training, validation and testing at most.
 _KEPT = 3
@@ -29,7 +30,7 @@ class Parts(NamedTuple):
 def read_parts(x: Tensor, source: Any, edge_weight: Tensor | None, batch: Tensor | None) -> Parts:
     """Read an ``edge_index``, a ``Graph``, or anything that ``Graph`` takes."""
     if isinstance(source, Graph):
-        edges = source._parts()
+        edges = parts_of(source)
     elif _is_edge_index(source):
         return Parts(plain(source), edge_weight, batch, len(x), False)
     else:
@@ -96,7 +97,7 @@ class RecentGraphs:
                 self._everyones.add(entry := _Entry(graph))
             else:
                 graph = entry.graph.with_weights(weights)
-            entry.graph = graph._snapshot()
+            entry.graph = snapshot(graph)
             if entry in self._own:
                 self._own.remove(entry)
             self._own.append(entry)

@@ -6,7 +6,7 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from torchgsp.graph import Adjacency, Graph, require_graph
+from torchgsp.graph import Adjacency, Graph, adjacency_of, require_graph
 
 _PIVOTS = 30
 _SWEEPS = 40
@@ -18,7 +18,7 @@ def layout(graph: Graph) -> Tensor:
     Each component is laid out by Brandes and Pich's pivot scaling and then relaxed, in time
     proportional to its edges. The components stand in rows, the largest first.
     """
-    adjacency = require_graph(graph)._adjacency().detached()
+    adjacency = adjacency_of(require_graph(graph)).detached()
     return adjacency.topology.get("drawing", lambda: torch.from_numpy(_draw(adjacency))).clone()
 
 

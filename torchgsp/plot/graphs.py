@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Graph, require_graph
+from torchgsp.graph import Graph, adjacency_of, require_graph, structure_of
 from torchgsp.plot.common import as_array, axes, colours, styled
 from torchgsp.plot.drawing import layout
 
@@ -56,7 +56,7 @@ def signal(
         defaults = {} if "norm" in style else colours(numbers)
 
     ax, is_large = axes(ax), size > _RASTER_FROM
-    ends = graph._edges.structure.ends[:, graph._adjacency().weight > 0].numpy(force=True)
+    ends = structure_of(graph).ends[:, adjacency_of(graph).weight > 0].numpy(force=True)
     if ends.shape[1] <= _MOST_EDGES:
         # One line with gaps draws many times faster than a collection of segments.
         gaps = np.full((ends.shape[1], 2), np.nan)

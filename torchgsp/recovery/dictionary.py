@@ -27,7 +27,7 @@ def masked(matrix: SymmetricMatrix, bank: Tensor, mask: Tensor) -> LinearOperato
 def constant(matrix: SymmetricMatrix, bank: Tensor, mask: Tensor, like: Tensor) -> LinearOperator:
     """Return it without gradients and, if few nodes have labels, as one thin dense matrix."""
     matrix, bank = matrix.with_equal_values(matrix.values.detach()), bank.detach()
-    if matrix.structure.team.is_distributed:
+    if not matrix.structure.is_whole:
         return masked(matrix, bank, mask)
     (size, columns), (terms, filters) = like.shape, bank.shape[1:]
     nodes = mask.any(1).nonzero()[:, 0]

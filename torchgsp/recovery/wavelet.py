@@ -22,13 +22,22 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root, without_autocast, working_dtype
-from torchgsp.graph import Labelled, as_columns, as_labelled, is_empty, operation
+from torchgsp.graph import (
+    Labelled,
+    adjacency_of,
+    as_columns,
+    as_labelled,
+    is_empty,
+    operation,
+    structure_of,
+)
 from torchgsp.linalg import synthesise
 from torchgsp.recovery import dictionary, prox, splitting
 from torchgsp.recovery.dual import Equation, solve_dual
 from torchgsp.recovery.groups import Groups, label_cells, neighbourhoods
 from torchgsp.recovery.problems import Info, Problems, ratio
 from torchgsp.spectral import Wavelets
+from torchgsp.spectral.wavelets import polynomials_of
 
 _SCALING_RIDGE = 0.03
 _WAVELET_RIDGE = 0.3
@@ -99,7 +108,7 @@ def wavelet_lasso(
     labelled = _check(wavelets, values, mask)
     lam = checks.as_per_column(lam, "lam", labelled.values)
     checks.require_positive(lam, "lam")
-    lam = wavelets._team.parameter(lam, "lam")
+    lam = structure_of(wavelets.graph).parameter(lam, "lam")
     tau = _weights(tau, wavelets, labelled)
     options = _Options(printed, tol, max_iter, steps)
     return _recover(wavelets, labelled, prox.shrink, tau, lam, False, options)
@@ -135,7 +144,7 @@ def wavelet_mixed_norm(
     prox.require_exponent(p)
     eps = checks.as_per_column(eps, "eps", labelled.values)
     checks.require_not_negative(eps, "eps")
-    eps = wavelets._team.parameter(eps, "eps")
+    eps = structure_of(wavelets.graph).parameter(eps, "eps")
     tau = _weights(tau, wavelets, labelled)
     checks.require_positive(tau, "tau")
     shrink = partial(prox.shrink_groups, p=p, groups=_groups(groups, wavelets, labelled))
@@ -155,7 +164,7 @@ def _weights(tau: ArrayLike | None, wavelets: Wavelets, labelled: Labelled) -> T
     tau = checks.as_parameter(1.0 if tau is None else tau, "tau", values.device).to(values.device)
     checks.require_not_negative(tau, "tau")
     if tau.shape in ((), (scales,)):
-        return wavelets._team.parameter(tau, "tau")
+        return structure_of(wavelets.graph).parameter(tau, "tau")
     if tau.shape != (len(values), scales):
         meaning = f"or ({len(values)}, {scales}), or ({scales},)"
         checks.require_shape(tau, "tau", (*values.shape, scales), meaning)
@@ -164,8 +173,8 @@ def _weights(tau: ArrayLike | None, wavelets: Wavelets, labelled: Labelled) -> T
 
 def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> Groups:
     (size, columns), scales = labelled.centred.shape, wavelets.n_scales
-    adjacency, device = wavelets.graph._adjacency(), wavelets.graph.device
-    if wavelets._team.is_distributed and not (isinstance(groups, str) and groups == "nodes"):
+    adjacency, device = adjacency_of(wavelets.graph), wavelets.graph.device
+    if not adjacency.structure.is_whole and not (isinstance(groups, str) and groups == "nodes"):
         raise NotImplementedError("on a sharded graph, the only groups are 'nodes'")
     if not isinstance(groups, str):
         ids = checks.as_integers(groups, "groups", device)
@@ -175,7 +184,7 @@ def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> 
     elif checks.require_choice(groups, "groups", ("nodes", "neighbours", "labels")) == "nodes":
         return Groups()
     elif groups == "neighbours":
-        centres = adjacency.memo.get("neighbourhoods", lambda: neighbourhoods(adjacency))
+        centres = adjacency.constant(neighbourhoods)
         ids = centres[:, None, None] * scales + torch.arange(scales, device=device)
     else:
         cells = [label_cells(adjacency, known) for known in labelled.mask.T]
@@ -231,7 +240,7 @@ def _recover(
     tol = tol if options.tol is None else checks.require_fraction(options.tol, "tol")
 
     # Everything is solved for labels of unit size, and scaled back.
-    problems = Problems(graph._edges.structure)
+    problems = Problems(structure_of(graph))
     size = problems.norm(labelled.centred) / labelled.counts.clamp(min=1).sqrt()
     unit = torch.where(size > 0, size, 1.0)
     b = (labelled.centred / problems.spread(unit, labelled.centred)).to(dtype)
@@ -239,7 +248,7 @@ def _recover(
     level = (level / unit / (unit if is_constrained else 1)).clamp(max=1e15).to(dtype)
     penalty = _Penalty(shrink, factors.to(dtype), 0.0 if options.printed else 1.0)
 
-    matrix, bank = wavelets._polynomials()
+    matrix, bank = polynomials_of(wavelets)
     operator, mask = dictionary.masked(matrix, bank, labelled.mask), labelled.mask
     if options.printed or options.steps is not None:
         norm = wavelets.frame_bounds()[1].sqrt().view(-1, 1).to(dtype)

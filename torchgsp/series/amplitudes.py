@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Adjacency, Graph, require_graph
+from torchgsp.graph import Adjacency, Graph, adjacency_of, edges_of, require_graph
 from torchgsp.learning import ssl_filter
 from torchgsp.learning.label_filter import MAX_ALPHA, require_alpha, result_dtype
 from torchgsp.learning.shares import label_shares
@@ -18,7 +18,7 @@ from torchgsp.spectral import fourier_basis
 
 
 def _in_hops(adjacency: Adjacency) -> tuple[Tensor, Tensor]:
-    return adjacency.topology.get("most distant", lambda: most_distant(adjacency))
+    return adjacency.topological(most_distant)
 
 
 def _pairs(graph: Graph, adjacency: Adjacency, lengths: ArrayLike | None) -> Tensor:
@@ -27,7 +27,7 @@ def _pairs(graph: Graph, adjacency: Adjacency, lengths: ArrayLike | None) -> Ten
     lengths = checks.as_tensor(lengths, "lengths", graph.device).detach().double()
     checks.require_shape(lengths, "lengths", graph.edge_weight.shape, "one for each edge")
     checks.require_positive(lengths, "lengths")
-    return most_distant(adjacency, graph._edges.shortest(lengths))[0]
+    return most_distant(adjacency, edges_of(graph).shortest(lengths))[0]
 
 
 def most_distant_nodes(graph: Graph, lengths: ArrayLike | None = None) -> Tensor:
@@ -41,7 +41,7 @@ def most_distant_nodes(graph: Graph, lengths: ArrayLike | None = None) -> Tensor
         >>> most_distant_nodes(Graph.from_edges([[2, 0, 1], [0, 1, 3]]))
         tensor([[2, 3]])
     """
-    pairs = _pairs(graph, require_graph(graph)._adjacency(), lengths)
+    pairs = _pairs(graph, adjacency_of(require_graph(graph)), lengths)
     return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
@@ -70,7 +70,7 @@ def node_amplitudes(
         >>> node_amplitudes(Graph.from_edges([[0, 1], [1, 2]]))
         tensor([ 0.7500,  0.0000, -0.7500])
     """
-    adjacency, dtype = require_graph(graph)._adjacency(), result_dtype(graph, alpha, sigma)
+    adjacency, dtype = adjacency_of(require_graph(graph)), result_dtype(graph, alpha, sigma)
     sigma = checks.as_number(sigma, "sigma", graph.device)
     if graph.num_nodes == 0:
         return graph.edge_weight.new_zeros(0, dtype=dtype)

@@ -6,7 +6,14 @@ from torch import Tensor
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import gather, scatter_sum
 from torchgsp.engine.ordering import cuthill_mckee
-from torchgsp.graph import Adjacency, Graph, as_columns, as_finite_signal, require_graph
+from torchgsp.graph import (
+    Adjacency,
+    Graph,
+    adjacency_of,
+    as_columns,
+    as_finite_signal,
+    require_graph,
+)
 from torchgsp.series.amplitudes import node_amplitudes
 
 _RELAXATIONS = 150
@@ -21,7 +28,7 @@ def permutation_cost(graph: Graph, positions: ArrayLike) -> Tensor:
         tensor(6., dtype=torch.float64)
     """
     exact = require_graph(graph).to(torch.float64)
-    positions, adjacency = as_finite_signal(exact, positions, "positions"), exact._adjacency()
+    positions, adjacency = as_finite_signal(exact, positions, "positions"), adjacency_of(exact)
     columns, (low, high) = as_columns(positions).double(), adjacency.structure.ends
     cost = 2 * adjacency.weight @ (gather(columns, low) - gather(columns, high)).abs()
     return cost.view(positions.shape[1:])
@@ -38,7 +45,7 @@ def permutation_mapping(graph: Graph) -> Tensor:
         >>> permutation_mapping(Graph.from_edges([[2, 0, 1], [0, 1, 3]]))
         tensor([2, 1, 3, 0])
     """
-    adjacency = require_graph(graph)._adjacency()
+    adjacency = adjacency_of(require_graph(graph))
     if adjacency.structure.num_edges == 0:
         return torch.arange(graph.num_nodes, device=graph.device)
     search = _Search(adjacency)

@@ -1,17 +1,24 @@
 """From a graph to time series, by random walks."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
 from torchgsp import checks, engine
 from torchgsp.checks import ArrayLike
-from torchgsp.engine.walks import RANDOM_LIMIT, AliasTable, alias_table, walk_in_turn
-from torchgsp.graph import Graph, as_finite_signal, require_graph
+from torchgsp.engine.walks import RANDOM_LIMIT, AliasTable, alias_table
+from torchgsp.graph import Graph, adjacency_of, as_finite_signal, require_graph
 from torchgsp.monitor import Task
 from torchgsp.series.amplitudes import node_amplitudes
 
-_FEW_WALKS = 48
+T = TypeVar("T")
 _BITS_AT_ONCE = 1 << 20
+
+
+def _constant(function: Callable[[Graph], T], graph: Graph) -> T:
+    return adjacency_of(graph).detached().results.get(function, graph)
 
 
 def _table(graph: Graph) -> AliasTable:
@@ -74,11 +81,7 @@ def random_walks(
     walks = engine.allocate((n_walks, length), torch.int64, device)
     if walks.numel() == 0:
         return walks
-    memo = graph._adjacency().memo
-    table, advance = memo.get("alias table", lambda: _table(graph)), engine.select(device).walk
-    if n_walks <= _FEW_WALKS:
-        table = memo.get("alias table on the host", lambda: AliasTable(*(t.cpu() for t in table)))
-        advance = walk_in_turn
+    table, advance = _constant(_table, graph), engine.engine_type(device).walk
     walks[:, 0] = starts
     stride, task = max(32, _BITS_AT_ONCE // n_walks), Task("random walks")
     for first in range(1, length, stride):
@@ -111,6 +114,6 @@ def graph_to_series(
     if amplitudes is None and graph.edge_weight.requires_grad and torch.is_grad_enabled():
         amplitudes = node_amplitudes(graph)
     elif amplitudes is None:
-        amplitudes = graph._adjacency().memo.get("amplitudes", lambda: node_amplitudes(graph))
+        amplitudes = _constant(node_amplitudes, graph)
     amplitudes = as_finite_signal(graph, amplitudes, "amplitudes")
     return engine.gather(amplitudes, walks.flatten()).view(*walks.shape, *amplitudes.shape[1:])

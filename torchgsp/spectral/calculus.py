@@ -9,8 +9,10 @@ from torchgsp.engine import gather, root, scatter_sum, working_dtype
 from torchgsp.graph import (
     SYMMETRIC_LAPLACIANS,
     Graph,
+    adjacency_of,
     as_columns,
     as_signal,
+    edges_of,
     operation,
     require_graph,
 )
@@ -19,7 +21,7 @@ from torchgsp.graph import (
 def _factors(graph: Graph, laplacian: str, dtype: torch.dtype) -> tuple[Tensor, Tensor | float]:
     """Return the factors of the gradient for each listed edge, and for each node."""
     checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
-    adjacency, shares = graph._adjacency(), graph._edges.shares(graph.edge_weight)
+    adjacency, shares = adjacency_of(graph), edges_of(graph).shares(graph.edge_weight)
     scale = adjacency.scale.to(dtype)[:, None] if laplacian == "normalized" else 1.0
     return root(shares).to(dtype)[:, None], scale
 
@@ -67,7 +69,7 @@ def dirichlet_energy(graph: Graph, x: ArrayLike, laplacian: str = "combinatorial
     """
     x = as_signal(graph, x, "x")
     checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
-    adjacency, columns = graph._adjacency(), as_columns(x).double()
+    adjacency, columns = adjacency_of(graph), as_columns(x).double()
     structure = adjacency.structure
     if laplacian == "normalized":
         columns = columns * adjacency.scale[:, None]

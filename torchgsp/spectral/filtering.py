@@ -13,10 +13,12 @@ from torchgsp.graph import (
     LAPLACIANS,
     Adjacency,
     Graph,
+    adjacency_of,
     as_columns,
-    as_finite_signal,
+    as_signal,
     operation,
     spectrum,
+    structure_of,
 )
 from torchgsp.linalg import SymmetricMatrix, analyse
 from torchgsp.spectral import approximation
@@ -60,10 +62,10 @@ def spectral_filter(
         >>> spectral_filter(edge, [1, 0], lambda lam: torch.exp(-lam))
         tensor([0.5677, 0.4323])
     """
-    x = as_finite_signal(graph, x, "x")
+    x = as_signal(graph, x, "x")
     checks.require_choice(laplacian, "laplacian", LAPLACIANS)
     order, tol = approximation.require_order(order), checks.require_fraction(tol, "tol")
-    adjacency, dtype = graph._adjacency(), working_dtype(x.dtype)
+    adjacency, dtype = adjacency_of(graph, x=x), working_dtype(x.dtype)
     matrix, bounds = spectrum.on_unit_interval(adjacency, laplacian, lmax)
     tops = relative_tops(bounds) if relative else bounds
     bank_shape: tuple[int, ...] = ()
@@ -71,8 +73,10 @@ def spectral_filter(
     def sampler(count: int) -> Tensor:
         nonlocal bank_shape
         eigenvalues = tops[:, None] * approximation.nodes(count, graph.device)
-        gains = sample_response(response, graph._team.argument(eigenvalues).flatten().to(dtype))
-        gains = graph._team.parameter(gains, "the response")
+        gains = sample_response(
+            response, structure_of(graph).argument(eigenvalues).flatten().to(dtype)
+        )
+        gains = structure_of(graph).parameter(gains, "the response")
         bank_shape = tuple(gains.shape[1:])
         return gains.reshape(*eigenvalues.shape, -1)
 
@@ -98,7 +102,7 @@ def chebyshev_filter(
         >>> chebyshev_filter(Graph.from_edges([[0], [1]]), [1, 0], [0.5, -0.5], lmax=2)
         tensor([0.5000, 0.5000])
     """
-    x = as_finite_signal(graph, x, "x")
+    x = as_signal(graph, x, "x")
     checks.require_choice(laplacian, "laplacian", LAPLACIANS)
     given = checks.as_parameter(coefficients, "coefficients", graph.device)
     if given.ndim not in (1, 2) or given.numel() == 0:
@@ -106,8 +110,8 @@ def chebyshev_filter(
             f"coefficients must have shape (order + 1,) or (order + 1, J), not {tuple(given.shape)}"
         )
     checks.require_between(given, "coefficients")
-    given = graph._team.parameter(given, "coefficients")
-    adjacency = graph._adjacency()
+    given = structure_of(graph).parameter(given, "coefficients")
+    adjacency = adjacency_of(graph, x=x)
     matrix, _ = spectrum.on_unit_interval(adjacency, laplacian, lmax)
     filtered = _apply(adjacency, laplacian, matrix, given.reshape(1, len(given), -1), x)
     return filtered.view(*x.shape, *given.shape[1:])

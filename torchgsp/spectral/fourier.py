@@ -9,7 +9,14 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root, without_autocast, working_dtype
-from torchgsp.graph import SYMMETRIC_LAPLACIANS, Graph, as_columns, require_graph, spectrum
+from torchgsp.graph import (
+    SYMMETRIC_LAPLACIANS,
+    Graph,
+    adjacency_of,
+    as_columns,
+    require_graph,
+    spectrum,
+)
 from torchgsp.linalg import SymmetricMatrix, lowest_eigenvectors
 
 _MAX_ENTRIES = 20_000**2
@@ -83,7 +90,7 @@ def fourier_basis(
             f"{count:,} modes of {size:,} nodes exceed the limit of {_MAX_ENTRIES:,} entries; "
             "ask for fewer with k, or use spectral_filter, which needs none"
         )
-    adjacency = graph._adjacency()
+    adjacency = adjacency_of(graph)
     matrix = adjacency.laplacian(laplacian)
     if size <= _DENSE_NODES or (count > size / 8 and size**2 <= _MAX_ENTRIES):
         values, vectors = torch.linalg.eigh(_dense(matrix))

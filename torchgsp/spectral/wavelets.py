@@ -1,30 +1,34 @@
 """The spectral graph wavelet transform."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Memo, working_dtype
+from torchgsp.engine import Constants, working_dtype
 from torchgsp.graph import (
     SYMMETRIC_LAPLACIANS,
     Graph,
+    adjacency_of,
     as_columns,
-    as_finite_signal,
+    as_signal,
     operation,
     require_graph,
     spectrum,
+    structure_of,
 )
+from torchgsp.graph.operation import Guarded, guard_of
 from torchgsp.linalg import SymmetricMatrix, analyse, synthesise
 from torchgsp.spectral import approximation
 from torchgsp.spectral.banks import DESIGNS
 from torchgsp.spectral.filtering import relative_tops
 
 _INVERSE_RTOL = {torch.float32: 1e-6, torch.float64: 1e-11}
-_BANKS = Memo()
 
 
-class Wavelets:
+class Wavelets(Guarded):
     """A scaling function and ``J`` wavelets at every node, with the SGWT toolbox's defaults.
 
     Coefficients are ``(N, ..., J + 1)``: the scaling function's, then coarse to fine. Every method
@@ -70,7 +74,7 @@ class Wavelets:
         tol: float = 5e-3,
     ) -> None:
         self.graph = require_graph(graph)
-        self._team = graph._team
+        self._guard = guard_of(graph)
         self._kernel = checks.require_choice(kernel, "kernel", DESIGNS)
         self._laplacian = checks.require_choice(laplacian, "laplacian", SYMMETRIC_LAPLACIANS)
         self._order = approximation.require_order(order)
@@ -79,7 +83,7 @@ class Wavelets:
         self._is_relative = relative or scales is None
         self._scales = None if scales is None else checks.as_floats(scales, "scales")
         self._n_scales = self._count_scales(n_scales)
-        self._memo = Memo()
+        self._constants = Constants()
 
     def _count_scales(self, n_scales: int | None) -> int:
         design, scales = DESIGNS[self._kernel], self._scales
@@ -106,44 +110,39 @@ class Wavelets:
         """The degree of the polynomials, and so the sparse products of one transform."""
         return self._polynomials()[1].shape[1] - 1
 
-    def _polynomials(self) -> tuple[SymmetricMatrix, Tensor]:
+    def _polynomials(self, **finite: Tensor) -> tuple[SymmetricMatrix, Tensor]:
         """Return the Laplacian on [-1, 1] and the bank's coefficients, as they are now."""
-        adjacency = self.graph._adjacency()
+        adjacency = adjacency_of(self.graph, **finite)
         matrix, bounds = spectrum.on_unit_interval(adjacency, self._laplacian, self._lmax)
-        tops = relative_tops(bounds) if self._is_relative else (bounds > 0).double()
-
-        def sampler(count: int) -> Tensor:
-            return self._gains(tops[:, None] * approximation.nodes(count, tops.device), bounds)
-
-        def fit() -> Tensor:
-            return approximation.fit(sampler, self._order, self._tol)
-
-        # With its default scales, a bank is the same function of λ / lmax on every graph.
-        design = self._kernel, self._n_scales, self._order, self._tol, tops.device
-        return matrix, _BANKS.get(design, fit, tops.tolist()) if self._scales is None else fit()
-
-    def _gains(self, relative: Tensor, bounds: Tensor) -> Tensor:
-        design = DESIGNS[self._kernel]
+        has_edges = matrix.constants.get(_has_edges, bounds)
+        design = self._kernel, self._order, self._tol
+        if self._scales is None and has_edges:
+            return matrix, _default_bank(*design, self._n_scales, bounds.device)
         if self._scales is None:
-            scales = (design.scales or torch.ones)(self._n_scales).to(bounds)
+            scales = _default_scales(self._kernel, self._n_scales)
         else:
             checks.require_positive(self._scales, "scales")
-            scales = self._team.parameter(self._scales, "scales").to(bounds)
-            scales = scales * (1 if self._is_relative else bounds[:, None, None])
-        return design.gains(relative[..., None], scales)
+            scales = adjacency.structure.parameter(self._scales, "scales")
+        scales = scales.to(bounds) * (1 if self._is_relative else bounds[:, None, None])
+        tops = relative_tops(bounds) if self._is_relative else (bounds > 0).double()
+        return matrix, _bank(*design, scales, tops)
 
     @operation
     def analysis(self, x: ArrayLike) -> Tensor:
         """Return the coefficients ``W x`` of an ``(N, ...)`` signal."""
-        x = as_finite_signal(self.graph, x, "x")
-        result = analyse(*self._polynomials(), as_columns(x).to(working_dtype(x.dtype)))
+        x = as_signal(self.graph, x, "x")
+        result = analyse(*self._polynomials(x=x), as_columns(x).to(working_dtype(x.dtype)))
         return result.to(x.dtype).view(*x.shape, self._n_scales + 1)
 
     @operation
     def adjoint(self, coefficients: ArrayLike) -> Tensor:
         """Return ``W* c``: the sum of the atoms, weighted by the coefficients."""
         given, flat = self._as_coefficients(coefficients)
-        return synthesise(*self._polynomials(), flat).to(given.dtype).view(given.shape[:-1])
+        return (
+            synthesise(*self._polynomials(coefficients=given), flat)
+            .to(given.dtype)
+            .view(given.shape[:-1])
+        )
 
     @operation
     def inverse(self, coefficients: ArrayLike, rtol: float | None = None) -> Tensor:
@@ -153,25 +152,14 @@ class Wavelets:
         """
         given, flat = self._as_coefficients(coefficients)
         rtol = _INVERSE_RTOL[flat.dtype] if rtol is None else checks.require_fraction(rtol, "rtol")
-        matrix, bank = self._polynomials()
+        matrix, bank = self._polynomials(coefficients=given)
 
-        def fit() -> Tensor:
-            lower, upper = _energy(bank.detach(), 64 * bank.shape[1])[..., 0].aminmax(dim=1)
-            if (lower <= 1e-8 * upper).any():
-                raise ValueError("the bank has no inverse: all its filters vanish at one frequency")
-            condition = float((upper / lower).max())
-            # W* W is the single filter sum(p_j²), so its inverse is one too, which takes 2 to 8
-            # times fewer products than conjugate gradient would.
-            return approximation.truncate(
-                lambda count: 1 / _energy(bank, count),
-                max(rtol / condition, 1e-14 * condition**0.5),
-                "choose scales that leave no gap in the spectrum",
-                least_count=4 * bank.shape[1],
+        if bank.requires_grad:
+            reciprocal = _reciprocal((bank, rtol))
+        else:
+            reciprocal = self._constants.get(
+                _reciprocal, (bank, rtol), version=(rtol, bank.tolist())
             )
-
-        reciprocal = (
-            fit() if bank.requires_grad else self._memo.get("inverse", fit, (rtol, bank.tolist()))
-        )
         signal = analyse(matrix, reciprocal, synthesise(matrix, bank, flat))
         return signal.to(given.dtype).view(given.shape[:-1])
 
@@ -180,7 +168,7 @@ class Wavelets:
         """Return the atoms centred on ``nodes``: ``(N, *nodes.shape, J + 1)``."""
         graph = self.graph
         nodes = checks.as_integers(nodes, "nodes", graph.device)
-        if self._team.is_distributed:
+        if not structure_of(graph).is_whole:
             raise NotImplementedError("on a sharded graph, analyse impulses instead of atoms")
         checks.require_nodes(nodes, "nodes", graph.num_nodes)
         every = torch.arange(graph.num_nodes, device=graph.device)
@@ -214,7 +202,7 @@ class Wavelets:
 
     def _as_coefficients(self, coefficients: ArrayLike) -> tuple[Tensor, Tensor]:
         given, filters = (
-            as_finite_signal(self.graph, coefficients, "coefficients"),
+            as_signal(self.graph, coefficients, "coefficients"),
             self._n_scales + 1,
         )
         if given.ndim < 2 or given.shape[-1] != filters:
@@ -224,6 +212,55 @@ class Wavelets:
             )
         flat = given.reshape(len(given), given.shape[1:-1].numel(), filters)
         return given, flat.to(working_dtype(given.dtype))
+
+
+def polynomials_of(wavelets: Wavelets) -> tuple[SymmetricMatrix, Tensor]:
+    """Return a transform's Laplacian on [-1, 1] and its coefficients, as they are now."""
+    return wavelets._polynomials()
+
+
+def _has_edges(bounds: Tensor) -> bool:
+    return bool(bounds.all())
+
+
+def _default_scales(kernel: str, count: int) -> Tensor:
+    return (DESIGNS[kernel].scales or torch.ones)(count)
+
+
+def _bank(kernel: str, order: int | None, tol: float, scales: Tensor, tops: Tensor) -> Tensor:
+    def sampler(count: int) -> Tensor:
+        relative = tops[:, None] * approximation.nodes(count, tops.device)
+        return DESIGNS[kernel].gains(relative[..., None], scales)
+
+    return approximation.fit(sampler, order, tol)
+
+
+@functools.lru_cache(32)
+@torch.inference_mode(False)
+def _default_bank(
+    kernel: str, order: int | None, tol: float, count: int, device: torch.device
+) -> Tensor:
+    """With its default scales, a bank is the same function of λ / lmax on every graph."""
+    scales = _default_scales(kernel, count).to(device, torch.float64)
+    return _bank(kernel, order, tol, scales, scales.new_ones(1))
+
+
+def _reciprocal(problem: tuple[Tensor, float]) -> Tensor:
+    """``W* W`` is the single filter ``sum(p_j²)``, so its inverse is one too.
+
+    That takes 2 to 8 times fewer products than conjugate gradient would.
+    """
+    bank, rtol = problem
+    lower, upper = _energy(bank.detach(), 64 * bank.shape[1])[..., 0].aminmax(dim=1)
+    if (lower <= 1e-8 * upper).any():
+        raise ValueError("the bank has no inverse: all its filters vanish at one frequency")
+    condition = float((upper / lower).max())
+    return approximation.truncate(
+        lambda count: 1 / _energy(bank, count),
+        max(rtol / condition, 1e-14 * condition**0.5),
+        "choose scales that leave no gap in the spectrum",
+        least_count=4 * bank.shape[1],
+    )
 
 
 def _energy(bank: Tensor, count: int) -> Tensor:

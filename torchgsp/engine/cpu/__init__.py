@@ -1,0 +1,1 @@
+"""The back end for CPUs: Numba kernels on whole vector registers, on torch's own threads."""
