@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Self
 
+from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.graph.convert import Edges
 from torchgsp.graph.neighbours import neighbour_edges
@@ -37,3 +38,8 @@ class FromPoints:
                     [1, 2, 0, 1]])
         """
         return cls._from(Edges(*neighbour_edges(points, k, radius, bandwidth), None, False))
+
+    @classmethod
+    def from_features(cls, features: ArrayLike) -> Self:
+        """Build a graph for classification from ``(N, features)`` rows."""
+        return cls.from_points(checks.as_floats(features, "features").detach(), 15)
