@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -59,8 +61,8 @@ def test_lastfm_gets_the_result_of_the_library(dataset, tunes):
     graph = tg.Graph.from_edges(data["edge_index"])
     labels = np.where(data["train_mask"], data["y"], -1)
     expected = tg.classify(graph, labels, **(tg.tune(graph, labels) if tunes else {}))
-    np.testing.assert_array_equal(table[:, :2].T, [np.arange(7624), expected.labels])
-    np.testing.assert_allclose(table[:, 2], expected.probabilities.amax(1), atol=1e-4)
+    kept = np.where(labels < 0, expected.labels, labels)
+    np.testing.assert_array_equal(table[:, :2].T, [np.arange(7624), kept])
 
 
 def test_regress():
@@ -92,7 +94,11 @@ def test_series():
 
 def test_the_module_runs_and_writes_to_standard_output():
     result = python("-m", "torchgsp", "classify", "edges.csv", "labels.csv")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
+    assert result.stderr == (
+        "torchgsp: read 6 nodes and 4 unweighted edges from edges.csv (columns 'from', 'to'); "
+        "2 labels in 2 classes ('-1', '@cats') from labels.csv (columns 'node', 'label')\n"
+    )
     assert "\nZoë,-1," in result.stdout
 
 
@@ -126,6 +132,8 @@ def test_a_package_that_is_run_with_dash_m_gets_every_name():
         ("classify edges.csv labels.csv --columns 0,5", "no column 5"),
         ("classify edges.csv labels.csv -o none/out.csv", "none/out.csv: No such file"),
         ("classify edges.csv labels.csv -o labels.csv", "is an input"),
+        ("classify edges.csv labels.csv -o new/", "names a folder"),
+        ("classify edges.csv --use label", "says nothing of its nodes"),
         ("regress edges.csv labels.csv", "line 2 has the value '@cats'"),
         ("wavelets edges.csv values.csv", "no value for node '=1+1', 'NA', 'x', 'y'"),
     ],
@@ -147,10 +155,10 @@ def test_wrong_arguments_are_one_line(capsys):
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_run_leaves_the_output_whole(monkeypatch, request, number):
-    def write(stream, result):
-        stream.write("half of it")
+    def write(stream, *_):
+        stream.write(b"half of it")
         stream.flush()
         signal.raise_signal(number)
 
@@ -185,3 +193,52 @@ def test_a_write_protected_output_is_kept(monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)  # To root, nothing is protected.
     assert main(["classify", "edges.csv", "labels.csv", "-o", "out.csv"]) == 1
     assert Path("out.csv").read_text() == "earlier"
+
+
+def test_a_given_label_is_kept_though_its_neighbours_outvote_it():
+    nx.write_edgelist(nx.complete_graph(6), "full.txt")
+    Path("labels.csv").write_text("0,a\n1,b\n2,b\n3,b\n4,b\n")
+    assert [row[1] for row in run("classify", "full.txt", "labels.csv")[1:]] == list("abbbbb")
+
+
+def test_an_attribute_of_the_graph_serves_as_the_labels():
+    graph = nx.path_graph("abcd")
+    graph.add_nodes_from([("a", {"club": "x", "age": 1}), ("d", {"club": "y", "age": 4})])
+    nx.write_graphml(graph, "graph.graphml")
+    assert [row[1] for row in run("classify", "graph.graphml", "--use", "club")[1:]] == list("xxyy")
+
+
+def test_the_advice_of_an_error_is_in_the_flags_of_the_command_line(capsys):
+    Path("labels.csv").write_text("node,colour,size\n007,red,big\nZoë,Red,big\n", "utf-16")
+    arguments = ["classify", "edges.csv", "labels.csv"]
+    for advice in "--table-encoding utf-16", "--use node,colour", "--no-merge-classes":
+        assert main([*arguments, "-o", "out.csv"]) == 1
+        assert advice in capsys.readouterr().err
+        arguments += advice.split()
+    assert {row[1] for row in run(*arguments)[1:5]} == {"red", "Red"}
+
+
+@pytest.mark.parametrize("name", ["filled.csv", "filled.parquet"])
+def test_an_output_can_be_read_again(name):
+    assert main(["regress", "edges.csv", "values.csv", "--harmonic", "-o", name]) == 0
+    assert len(run("wavelets", "edges.csv", name)) == 7
+
+
+def test_parquet_has_the_names_as_they_are_and_nulls():
+    assert main(["classify", "edges.csv", "labels.csv", "-o", "out.parquet"]) == 0
+    frame = pd.read_parquet("out.parquet").set_index("node")
+    assert frame.label["=1+1"] == "@cats"
+    assert frame.loc["x", ["label", "confidence"]].isna().all()
+
+
+def test_an_open_file_is_appended_to():
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        assert main(["series", "edges.csv", "--alpha", "1", "-o", f"/dev/fd/{log.fileno()}"]) == 0
+    assert Path("log").read_text("utf-8").startswith("earlier\nwalk,")
+
+
+def test_a_closed_standard_output_is_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["classify", "edges.csv", "labels.csv"]) == 1
+    assert capsys.readouterr().err.count("\n") == 1

@@ -1,6 +1,15 @@
-"""Graphs, labels and values in users' files. Tables need pandas."""
+"""Graphs, labels and values in users' files. All but matrices need the extra ``files``."""
 
-from torchgsp.files.graphs import read_edges, read_graph
-from torchgsp.files.nodes import read_labels, read_values
+from torchgsp.files.graphs import load_edges, read_graph
+from torchgsp.files.nodes import load_labels, load_values, read_labels, read_values
+from torchgsp.files.source import Source
 
-__all__ = ["read_edges", "read_graph", "read_labels", "read_values"]
+__all__ = [
+    "Source",
+    "load_edges",
+    "load_labels",
+    "load_values",
+    "read_graph",
+    "read_labels",
+    "read_values",
+]

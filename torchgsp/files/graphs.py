@@ -1,15 +1,14 @@
 """Reading a graph from a file of any supported kind."""
 
-import codecs
-
 import torch
 
 from torchgsp import checks
-from torchgsp.files.edge_lists import Columns, read_edge_list
-from torchgsp.files.matrices import read_matrix_market, read_npz
-from torchgsp.files.source import FilePath, opened
+from torchgsp.files.arrays import read_matrix
+from torchgsp.files.formats import ARRAYS, NETWORKS, File, opened
+from torchgsp.files.source import Columns, FilePath, Source
 from torchgsp.graph import Graph
 from torchgsp.graph.convert import Edges
+from torchgsp.monitor import Task
 
 
 def read_graph(
@@ -20,20 +19,31 @@ def read_graph(
     columns: Columns | None = None,
     decimal: str | None = None,
     dtype: torch.dtype | None = None,
+    format: str | None = None,
+    member: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
 ) -> Graph:
-    """Read an edge list, a Matrix Market file or SciPy's ``.npz``, gzipped or not.
+    """Read a table of edges, an adjacency matrix, or GraphML, GEXF, GML or Pajek, packed or not.
 
-    The graph's ``node_ids`` are the file's own, in rising order: integers if all of them are
-    written as plain integers, and otherwise text. The format is told from the content. Where a
-    file is ambiguous, the error says which of the options settles it.
+    The graph's ``node_ids`` are the file's own: integers if all of them are, and otherwise text.
+    They are in rising order, unless the file lists its nodes. Where a file has two readings, the
+    error names both, and the option that settles it.
 
     Args:
         path: The file.
-        directed: Whether an edge list's rows are arrows. A matrix is directed if it is asymmetric.
-        header: Whether an edge list has a row of column names.
-        columns: Those of the source, the target and perhaps the weight, by name or from 0.
+        directed: Whether an edge list's rows are arrows. A matrix is directed if it is asymmetric,
+            and the other formats if they say so.
+        header: Whether a table has a row of column names.
+        columns: Those of the source, the target and perhaps the weight: by name, from 0, or from
+            the end.
         decimal: The weights' decimal mark, ``"."`` or ``","``.
         dtype: That of the weights: torch's default, or float64 if they do not fit in that.
+        format: ``"edgelist"`` or ``"adjacency"`` for a table, or a format such as ``"csv"`` or
+            ``"gml"`` where the content does not tell it.
+        member: The file in an archive, sheet in a workbook, or array in ``.npz`` or ``.mat``.
+        encoding: That of the text, if it is not UTF-8.
+        separator: The character between a table's cells. A space stands for any white space.
 
     Example:
         >>> import pathlib, tempfile
@@ -42,30 +52,48 @@ def read_graph(
         ...     read_graph(path).node_ids
         ('007', 'NA')
     """
-    return Graph._from(read_edges(path, directed, header, columns, decimal, dtype))
+    source = Source(path, format, member, encoding, separator, header, columns, decimal)
+    return Graph._from(load_edges(source, directed, dtype)[0])
 
 
-def read_edges(
-    path: FilePath,
-    directed: bool = False,
-    header: bool | None = None,
-    columns: Columns | None = None,
-    decimal: str | None = None,
-    dtype: torch.dtype | None = None,
-) -> Edges:
-    """Return the parts of the graph that :func:`read_graph` builds."""
-    if columns is not None and (isinstance(columns, str) or len(columns) not in (2, 3)):
-        raise ValueError(f"columns must list a source, a target and perhaps a weight: {columns!r}")
-    with opened(path) as data:
-        if data.startswith(b"PK\x03\x04"):
-            edges = read_npz(data)
-        elif data[:32].removeprefix(codecs.BOM_UTF8).lower().startswith(b"%%matrixmarket"):
-            edges = read_matrix_market(data.removeprefix(codecs.BOM_UTF8))
-        else:
-            edges = read_edge_list(data, header, columns, decimal)._replace(directed=directed)
-    edge_index = checks.as_integers(edges.edge_index, "edge_index")
-    given = torch.ones_like(edge_index[0]) if edges.edge_weight is None else edges.edge_weight
-    exact = checks.as_tensor(given, "weights")
+def load_edges(
+    source: Source, directed: bool = False, dtype: torch.dtype | None = None
+) -> tuple[Edges, str]:
+    """Return the parts of the graph that :func:`read_graph` builds, and how they were read."""
+    if source.columns is not None and len(source.columns) not in (2, 3):
+        raise ValueError(
+            f"columns must list a source, a target and perhaps a weight: {source.columns!r}"
+        )
+    task = Task("reading")
+    with opened(source) as file:
+        task.reach(0.1)
+        edges, how = _read(file, bool(directed))
+        task.reach(0.9)
+        edge_index = checks.as_integers(edges.edge_index, "edge_index")
+        given = torch.ones_like(edge_index[0]) if edges.edge_weight is None else edges.edge_weight
+        exact = checks.as_tensor(given, "weights")
     usual = torch.get_default_dtype()
     weights = exact.to(dtype or (usual if checks.fits(exact, usual) else torch.float64))
-    return edges._replace(edge_index=edge_index, edge_weight=weights)
+    return edges._replace(edge_index=edge_index, edge_weight=weights), how
+
+
+def _read(file: File, directed: bool) -> tuple[Edges, str]:
+    # The extra's libraries are imported only for a file that needs them.
+    if file.format in ARRAYS:
+        return read_matrix(file, directed)
+    if file.format in NETWORKS:
+        from torchgsp.files.networks import read_network
+
+        return read_network(file, directed)
+    from torchgsp.files.delimited import marked_names
+    from torchgsp.files.edge_lists import read_edge_list
+    from torchgsp.files.sheets import read_table
+
+    table = read_table(file)
+    Task("reading").reach(0.5)
+    edges, how = read_edge_list(table, directed)
+    # Among ids that turn out to be text, a comment needs its space.
+    marked = marked_names(table)
+    if marked and edges.node_ids and isinstance(edges.node_ids[0], str):
+        return read_edge_list(read_table(file, marked), directed)
+    return edges, how

@@ -1,19 +1,18 @@
-"""Tables with a row for each node: its id, then its class or its values."""
+"""Reading the classes or the values of a graph's nodes."""
 
-import re
+import unicodedata
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from torchgsp.files.edge_lists import Columns, as_ids
-from torchgsp.files.outline import Outline, is_number, key, outline
-from torchgsp.files.source import FilePath, listing, opened
-from torchgsp.files.table import Table
+from torchgsp.files.formats import ARRAYS, opened
+from torchgsp.files.names import is_label, is_value, key, whole_number
+from torchgsp.files.source import Columns, FilePath, Source, listing
 
-_is_node = re.compile("(node|vertex|user|paper)?(id|name)?|key").fullmatch
-_is_label = re.compile("labels?|class|target|category|group|community|y").fullmatch
-_is_value = re.compile("values?|signal|target|x|y").fullmatch
+if TYPE_CHECKING:
+    from torchgsp.files.node_tables import NodeTable
+    from torchgsp.files.table import Table
 
 
 class Labels(NamedTuple):
@@ -36,39 +35,34 @@ def read_labels(
     *,
     columns: Columns | None = None,
     skip_unknown: bool = False,
+    merge_classes: bool | None = None,
+    header: bool | None = None,
+    format: str | None = None,
+    member: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
 ) -> Labels:
     """Read nodes and their classes. Every text but an empty one is a class, ``-1`` and ``NA`` too.
 
-    Args:
-        path: The table.
-        node_ids: Those of the graph.
-        columns: Those of the node and the class, by name or from 0.
-        skip_unknown: Whether to pass over nodes that the graph lacks, instead of raising.
-    """
-    positions = _positions(node_ids)
-    with opened(path) as data:
-        shape = _outline(data, positions, columns, numeric=False)
-        node, *others = _columns(shape, columns)
-        named = [k for k in others if _is_label(key(shape.name(k)))]
-        if len(others) > 1 and len(named) != 1:
-            choices = listing([shape.name(k) or k for k in others], 10)
-            raise ValueError(f"any of the columns {choices} may be the class; say which to use")
-        table = Table(data, shape, (), None)
-        names, (codes,) = table.texts(named or others)
-        is_given = np.array([name != "" for name in names])[codes]
-        nodes = _nodes(table, node, positions, is_given, skip_unknown)
-        nodes, codes = nodes[nodes >= 0], codes[nodes >= 0]
-        if len(nodes) == 0:
-            raise ValueError("it gives no node of the graph a class")
+    The file is a table of nodes and classes, one class for each node in order, or a graph whose
+    nodes have attributes. The options from ``header`` on are those of :func:`read_graph`.
 
-        used, codes = np.unique(codes, return_inverse=True)
-        classes, rank = as_ids([names[k] for k in used])
-        labels = np.full(len(node_ids), -1)
-        labels[nodes] = codes = rank[codes]
-        if len(clashes := np.flatnonzero(labels[nodes] != codes)):
-            both = classes[codes[clashes[0]]], classes[labels[nodes[clashes[0]]]]
-            _conflict(node_ids, nodes[clashes], "labels", both)
-    return Labels(labels, classes)
+    Args:
+        path: The file.
+        node_ids: Those of the graph.
+        columns: Those of the node and the class, or that of the class alone.
+        skip_unknown: Whether to pass over nodes that the graph lacks, instead of raising.
+        merge_classes: Whether classes such as ``red`` and ``Red`` are one, if there are any.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = (path := pathlib.Path(folder, "labels.csv")).write_text("cy,red\\nann,blue\\n")
+        ...     read_labels(path, ["ann", "bob", "cy"])
+        Labels(labels=array([ 0, -1,  1]), classes=['blue', 'red'])
+    """
+    source = Source(path, format, member, encoding, separator, header, columns)
+    return load_labels(source, node_ids, skip_unknown, merge_classes)[0]
 
 
 def read_values(
@@ -78,85 +72,137 @@ def read_values(
     columns: Columns | None = None,
     skip_unknown: bool = False,
     decimal: str | None = None,
+    header: bool | None = None,
+    format: str | None = None,
+    member: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
 ) -> Values:
-    """Like :func:`read_labels`, for columns of numbers. An empty cell, NA or NaN is unknown."""
-    positions = _positions(node_ids)
-    with opened(path) as data:
-        shape = _outline(data, positions, columns, numeric=True)
-        node, *others = _columns(shape, columns)
-        if columns is None:
-            others = [k for k in others if shape.holds_numbers(k)] or others
-        table = Table(data, shape, others, decimal)
-        rows = np.column_stack([table.numbers(k, "value") for k in others])
-        if np.isinf(rows).any():
-            table.fail(np.isinf(rows).any(1).argmax(), "has an infinite value")
-        nodes = _nodes(table, node, positions, ~np.isnan(rows).all(1), skip_unknown)
-        values = np.full((len(node_ids), len(others)), np.nan)
-        for column, given in zip(values.T, rows.T, strict=True):
-            is_known = (nodes >= 0) & ~np.isnan(given)
-            own, numbers = nodes[is_known], given[is_known]
-            column[own] = numbers
-            if len(clashes := np.flatnonzero(column[own] != numbers)):
-                both = float(numbers[clashes[0]]), float(column[own[clashes[0]]])
-                _conflict(node_ids, own[clashes], "values", both)
-    unnamed = ["value"] if len(others) == 1 else [f"value_{k + 1}" for k in range(len(others))]
-    return Values(values, [shape.name(k) or name for k, name in zip(others, unnamed, strict=True)])
+    """Like :func:`read_labels`, for columns of numbers. An empty cell, NA or NaN is unknown.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = (path := pathlib.Path(folder, "values.csv")).write_text("id;kg\\n2;1,5\\n")
+        ...     read_values(path, [1, 2]).values.tolist()
+        [[nan], [1.5]]
+    """
+    source = Source(path, format, member, encoding, separator, header, columns, decimal)
+    return load_values(source, node_ids, skip_unknown)[0]
 
 
-def _positions(node_ids: Sequence[Hashable]) -> dict[str, int]:
-    return dict(zip(map(str, node_ids), range(len(node_ids)), strict=True))
+def load_labels(
+    source: Source, node_ids: Sequence[Hashable], skip_unknown: bool, merge_classes: bool | None
+) -> tuple[Labels, str]:
+    """Return what :func:`read_labels` does, and how it was read."""
+    with opened(source) as file:
+        from torchgsp.files.node_tables import read_node_table
+        from torchgsp.files.numerals import as_ids
+
+        rows = read_node_table(file, node_ids, is_label)
+        column = _class_column(rows, len(node_ids))
+        texts, (codes,) = rows.table.texts([column])
+        names, is_given = texts.to_pylist(), rows.table.is_filled(column)
+        if file.format in ARRAYS and "-1" in names and set(names) != {"-1", "1"}:
+            is_given = is_given & (codes != names.index("-1"))  # As in the arrays of `classify`.
+        is_known = rows.known(is_given, skip_unknown)
+        nodes, codes = rows.nodes[is_known], codes[is_known]
+        if len(nodes) == 0:
+            raise ValueError("it gives no node of the graph a class")
+        if merge_classes is not False:
+            codes = _merged(source, names, codes, merge_classes)
+
+        used, codes = np.unique(codes, return_inverse=True)
+        classes, rank = as_ids(texts.take(used))
+        labels = np.full(len(node_ids), -1)
+        labels[nodes] = codes = rank[codes]
+        if len(clashes := np.flatnonzero(labels[nodes] != codes)):
+            both = classes[codes[clashes[0]]], classes[labels[nodes[clashes[0]]]]
+            _conflict(node_ids, nodes[clashes], "labels", both)
+    return Labels(labels, classes), rows.describe([column], is_given)
 
 
-def _outline(
-    data: bytes, positions: dict[str, int], columns: Columns | None, numeric: bool
-) -> Outline:
-    given = {key(name) for name in columns or () if isinstance(name, str)}
+def load_values(
+    source: Source, node_ids: Sequence[Hashable], skip_unknown: bool
+) -> tuple[Values, str]:
+    """Return what :func:`read_values` does, and how it was read."""
+    with opened(source) as file:
+        from torchgsp.files.node_tables import read_node_table
 
-    def is_header(names: list[str]) -> bool:
-        is_known = _is_value if numeric else _is_label
-        has_node = any(name and _is_node(name) for name in names)
-        return given <= set(names) if given else has_node and any(map(is_known, names))
-
-    shape = outline(data, is_header, None)
-    first, *rest = shape.rows
-    if shape.header is None and rest and first.filled[0] not in positions:
-        # A header shares no cell with the rows below, as a label for an unknown node often does.
-        recurs = any(set(first.filled) & set(row.filled) for row in rest)
-        is_data = recurs or any(map(is_number, first.filled))
-        if not (is_number(first.filled[0]) if shape.has_numeric_ids else is_data):
-            shape = outline(data, is_header, True)
-    names = shape.header
-    if names and names.cells[0] in positions and not is_header(list(map(key, names.cells))):
-        return shape._replace(header=None, rows=[names, *shape.rows])
-    return shape
-
-
-def _columns(shape: Outline, columns: Columns | None) -> list[int]:
-    """Return the nodes' column, and then the others."""
-    used = shape.used_columns() if columns is None else shape.locate(columns)
-    named = [k for k in used if (name := key(shape.name(k))) and _is_node(name)]
-    node = named[0] if named and columns is None else used[0]
-    # Beside named ids, a column without a name is the row numbers that pandas writes.
-    others = [k for k in used if k != node and (columns or not named or shape.name(k))]
-    if not others:
-        row = shape.rows[0]
-        raise ValueError(f"line {row.line} is {listing(row.filled)}, but two columns are needed")
-    return [node, *others]
+        rows = read_node_table(file, node_ids, is_value)
+        table, columns = rows.table, rows.columns
+        if source.columns is None:
+            # A column of nothing but words is a note.
+            numeric = [k for k in columns if table.has_numbers(k) or not table.has_words(k)]
+            columns = numeric or columns
+        given = table.numbers(columns, "value")
+        if np.isinf(given).any():
+            table.fail(np.isinf(given).any(1).argmax(), "has an infinite value")
+        is_given = ~np.isnan(given).all(1)
+        is_known = rows.known(is_given, skip_unknown)
+        values = np.full((len(columns), len(node_ids)), np.nan)
+        for column, cells in zip(values, given.T, strict=True):
+            is_filled = is_known & ~np.isnan(cells)
+            nodes, numbers = rows.nodes[is_filled], cells[is_filled]
+            column[nodes] = numbers
+            if len(clashes := np.flatnonzero(column[nodes] != numbers)):
+                both = float(numbers[clashes[0]]), float(column[nodes[clashes[0]]])
+                _conflict(node_ids, nodes[clashes], "values", both)
+    unnamed = ["value"] if len(columns) == 1 else [f"value_{k + 1}" for k in range(len(columns))]
+    names = [table.name(k) or name for k, name in zip(columns, unnamed, strict=True)]
+    return Values(np.ascontiguousarray(values.T), names), rows.describe(columns, is_given)
 
 
-def _nodes(
-    table: Table, column: int, positions: dict[str, int], is_given: np.ndarray, skip_unknown: bool
-) -> np.ndarray:
-    """Return each row's node, or -1 to pass over it."""
-    names, (codes,) = table.texts([column])
-    nodes = np.array([positions.get(name, -1) for name in names])[codes]
-    if len(rows := np.flatnonzero(is_given & (nodes < 0))) and not skip_unknown:
-        unknown = [names[k] for k in dict.fromkeys(codes[rows].tolist())]
-        raise ValueError(
-            f"the graph has no node {listing(unknown)} (from line {table.lines[rows[0]]}); "
-            "correct the ids, or skip unknown nodes"
-        )
-    return np.where(is_given, nodes, -1)
+def _class_column(rows: "NodeTable", size: int) -> int:
+    """Return the only column that may be the class, or the only one with a usual name."""
+    table = rows.table
+    if table.source.columns is not None and len(rows.columns) == 1:
+        return rows.columns[0]
+    filled = [k for k in rows.columns if table.has_cells(k)]
+    names = [k for k in filled if _holds_display_names(table, k, size)]
+    # Gephi's column of that name is there even if it is empty.
+    named = [k for k in rows.columns if k in filled or table.name(k) != "Label"]
+    named = [k for k in named if is_label(key(table.name(k))) and k not in names]
+    choices = named or sorted(filled, key=names.__contains__) or rows.columns[:1]
+    if len(choices) == 1 and choices != names:
+        return choices[0]
+    node = [] if rows.id_column is None else [table.reference(rows.id_column)]
+    doubt = (
+        f"any of the columns {listing([table.name(k) or k for k in choices], 10)} may be the class"
+    )
+    examples = dict.fromkeys(map(table.reference, (choices[0], choices[-1])))
+    raise table.source.ambiguity(
+        doubt if len(choices) > 1 else "its labels seem to be the nodes' names, and not classes",
+        *(("columns", [*node, name], f"if {name!r} is the class") for name in examples),
+    )
+
+
+def _holds_display_names(table: "Table", column: int, size: int) -> bool:
+    """In Gephi's tables and in graph files, a label that hardly repeats is the name to display."""
+    if (key(table.name(0)), key(table.name(column))) != ("id", "label"):
+        return False
+    count = len(set(table.cells(column).to_pylist()) - {""})
+    has_others, is_whole = len(table.columns) > 2, len(table) >= size and count > 2
+    if table.unit == "node" or (has_others and (is_whole or table.name(column) == "Label")):
+        return count > len(table) / 2
+    return is_whole and count == len(table)
+
+
+def _merged(source: Source, names: list[str], codes: np.ndarray, merges: bool | None) -> np.ndarray:
+    """Give classes that differ only in how they are typed their commonest spelling, or ask."""
+    counts = np.bincount(codes, minlength=len(names))
+    commonest: dict[str, int] = {}
+    spelling = np.arange(len(names))
+    for k in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
+        plain = " ".join(unicodedata.normalize("NFKC", names[k]).casefold().rstrip(".").split())
+        spelling[k] = commonest.setdefault(whole_number(plain) or plain, k)
+        if spelling[k] != k and not merges:
+            raise source.ambiguity(
+                f"{names[spelling[k]]!r} and {names[k]!r} may be one class or two",
+                ("merge_classes", True, "for one"),
+                ("merge_classes", False, "for two"),
+            )
+    return np.asarray(spelling[codes])
 
 
 def _conflict(

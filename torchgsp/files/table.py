@@ -1,227 +1,226 @@
-"""The cells of a table, as text or as numbers. pandas parses them."""
+"""Rows and columns of cells, whichever file they come from. Arrow holds them."""
 
-import codecs
-import io
-import re
+import contextlib
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, Self
 
 import numpy as np
-import torch
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from torchgsp import checks
-from torchgsp.files.outline import WHITESPACE, Outline
-from torchgsp.monitor import Task
-
-# Text is read as bytes of a fixed width, which is 10x faster than as Python's strings.
-_WORD = 8
-_WIDEST = 64
-_PIECE_BYTES = 1 << 21
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "None"]
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+"
+from torchgsp.files import numerals
+from torchgsp.files.names import NUMBER, key
+from torchgsp.files.numerals import as_mask, matches
+from torchgsp.files.source import Columns, Source, counted, listing
 
 
-def _pandas() -> Any:
-    try:
-        import pandas
-    except ImportError as error:
-        raise ImportError("reading a table needs pandas: run `pip install pandas`") from error
-    return pandas
-
-
+@dataclass(frozen=True)
 class Table:
-    """The rows below the header, without the empty ones. ``numeric`` columns may hold numbers.
+    """The rows of a file that are still taken for data.
 
     Attributes:
-        lines: The line of each row.
+        columns: Chunked arrays of text, with ``""`` for an empty cell, or of numbers, with null.
+        lines: Where in the file each row is, counted in ``unit``.
+        names: The header, once one is found.
+        skipped: How many of the file's other rows are a header, a title, a comment or blank.
+        comments: Their text, by line.
+        quotes_text: Whether all text is in quotation marks, as R writes it.
     """
 
-    def __init__(
-        self, data: bytes, outline: Outline, numeric: Collection[int], decimal: str | None
-    ) -> None:
-        if decimal is not None:
-            checks.require_choice(decimal, "decimal", (".", ","))
-        self.outline, self._decimal, self._pandas = outline, decimal, _pandas()
-        data, self._start = _body(data, outline)
+    source: Source
+    columns: list[Any]
+    lines: np.ndarray
+    names: list[str] | None = None
+    unit: str = "line"
+    separator: str = ""
+    skipped: Counter[str] = field(default_factory=Counter)
+    comments: dict[int, str] = field(default_factory=dict)
+    quotes_text: bool = False
 
-        # In a file with semicolons, 1.234 may be a thousand, so it must be seen as it is written.
-        inferred = () if outline.separator == ";" or decimal == "," else numeric
-        longest = max(len(cell.encode()) for row in outline.rows for cell in row.cells)
-        size = longest // _WORD * _WORD + _WORD
-        sizes = {k: size for k in range(outline.width) if k not in inferred}
-        while True:
-            self._columns = self._parse(data, sizes)
-            cut = [k for k in sizes if sizes[k] <= _WIDEST and _is_full(self._columns[k], sizes[k])]
-            cut += [k for k in inferred if k not in sizes and self._columns[k].dtype.kind != "f"]
-            if not cut:
-                break
-            sizes |= {k: 2 * sizes.get(k, _WORD) for k in cut}
+    @classmethod
+    def of(cls, source: Source, columns: list[Any], names: list[str] | None, unit: str) -> Self:
+        """Make a table of arrays of numbers, in which NaN is empty, or of lists of anything."""
 
-        self.lines = outline.rows[0].line + np.arange(len(self._columns[0]))
-        self.keep(~np.logical_and.reduce([self.is_empty(k) for k in range(outline.width)]))
-        if outline.header is not None:
-            # Files that were joined end to end repeat their header.
-            names = [
-                (k, name) for k, name in enumerate(outline.header.cells) if k in sizes and name
-            ]
-            if len(names) > 1:
-                self.keep(~(self._equals(*names[0]) & self._equals(*names[1])))
-            self.require_empty(range(len(outline.header.cells), outline.width), "the header")
+        def convert(cells: Any) -> Any:
+            if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf":
+                return pa.array(cells, from_pandas=True)
+            texts = ["" if cell is None or cell != cell else str(cell).strip() for cell in cells]
+            return pa.array(texts, pa.string())
 
-    def _parse(self, data: bytes, sizes: dict[int, int]) -> list[np.ndarray]:
-        separator, columns = self.outline.separator, range(self.outline.width)
-        dtypes = {k: f"S{size}" if size <= _WIDEST else object for k, size in sizes.items()}
+        arrays = [pa.chunked_array([convert(cells)]) for cells in columns]
+        return cls(source, arrays, np.arange(len(columns[0])) + 1, names, unit)
 
-        def parse(piece: slice) -> list[np.ndarray]:
-            try:
-                # Given a first row that is too long, pandas would take its first cells as an index.
-                frame = self._pandas.read_csv(
-                    io.BytesIO(b"\n" + data[piece]), names=columns, dtype=dtypes, low_memory=False,
-                    sep=r"\s+" if separator == WHITESPACE else separator, skipinitialspace=True,
-                    keep_default_na=False, na_values={k: [""] for k in columns if k not in sizes},
-                    skip_blank_lines=False,
-                )  # fmt: skip
-            except self._pandas.errors.ParserError as error:
-                found = re.search(r"in line (\d+), saw (\d+)", str(error))
-                if found is None:
-                    raise ValueError("a quotation mark is opened and never closed") from error
-                before = self.outline.rows[0].line + data.count(b"\n", self._start, piece.start)
-                cause = f"has {found[2]} cells, but the first rows have {len(columns)}"
-                raise ValueError(f"line {before + int(found[1]) - 2} {cause}") from error
-            return [np.asarray(frame[k], dtypes.get(k))[1:] for k in columns]
+    def __len__(self) -> int:
+        return len(self.lines)
 
-        pieces, parsed, task = _pieces(data, self._start), [], Task("reading")
-        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-            for part in threads.map(parse, pieces):
-                parsed.append(part)
-                task.reach(len(parsed) / len(pieces))
-        return [np.concatenate(parts) for parts in zip(*parsed, strict=True)]
+    def name(self, column: int) -> str:
+        """Return a column's name, or nothing."""
+        return self.names[column] if self.names and column < len(self.names) else ""
 
-    def _equals(self, column: int, text: str) -> np.ndarray:
-        cells = self._columns[column]
-        return np.asarray(cells == (text.encode() if cells.dtype.kind == "S" else text))
+    def reference(self, column: int) -> int | str:
+        """Return what to call a column in ``columns=``."""
+        name = self.name(column)
+        is_clear = key(name) and not name.isdecimal() and "," not in name
+        return name if is_clear and self.locate([name]) == [column] else column
 
-    def is_empty(self, column: int) -> np.ndarray:
-        """Return which of a column's cells are empty."""
-        cells = self._columns[column]
-        if cells.dtype.kind == "S":
-            return np.asarray(cells.view(np.uint8)[:: cells.itemsize] == 0)
-        return np.asarray(self._pandas.isna(cells) | (cells.dtype == object and cells == ""))
+    def locate(self, columns: Columns) -> list[int]:
+        """Return the positions of columns that a user gave by name or number."""
+        width = len(self.columns)
+        names, found = list(map(self.name, range(width))), []
+        for column in columns:
+            if not isinstance(column, str) and -width <= column < width:
+                found.append(int(column) % width)
+            elif str(column) in names:
+                found.append(names.index(str(column)))
+            elif (wanted := key(str(column))) and wanted in (keys := list(map(key, names))):
+                found.append(keys.index(wanted))
+            else:
+                known = [name or k for k, name in enumerate(names)]
+                raise ValueError(f"it has no column {column!r}, only {listing(known, 10)}")
+        if len(set(found)) < len(found):
+            raise ValueError(f"columns names one twice: {listing(columns)}")
+        return found
 
-    def require_empty(self, columns: Iterable[int], model: str) -> None:
-        """Refuse a row with a cell in one of the columns, which ``model`` does not have."""
-        for k in columns:
-            if not (is_empty := self.is_empty(k)).all():
-                self.fail(is_empty.argmin(), f"has more cells than {model}")
+    def used(self) -> list[int]:
+        """Return the columns that have a name or a cell."""
+        return [k for k in range(len(self.columns)) if key(self.name(k)) or self.has_cells(k)]
 
-    def keep(self, rows: np.ndarray) -> None:
-        """Drop the rows that are not marked."""
-        kept = np.flatnonzero(rows)
-        is_run = len(kept) > 0 and kept[-1] - kept[0] + 1 == len(kept)
-        where = slice(kept[0], kept[-1] + 1) if is_run else kept
-        self.lines, self._columns = self.lines[where], [cells[where] for cells in self._columns]
+    def cells(self, column: int) -> Any:
+        """Return a column as text."""
+        return _as_text(self.columns[column])
+
+    def row(self, row: int) -> list[str]:
+        """Return a row as text."""
+        cells = (column[row].as_py() for column in self.columns)
+        return ["" if cell is None else str(cell) for cell in cells]
+
+    def is_filled(self, column: int) -> np.ndarray:
+        """Return which of a column's cells are not empty."""
+        return _is_filled(self.columns[column])
+
+    def has_cells(self, column: int) -> bool:
+        """Tell whether a column has a cell that is not empty."""
+        return any(_is_filled(part).any() for part in _head_first(self.columns[column]))
+
+    def has_numbers(self, column: int) -> bool:
+        """Tell whether a column has a number, be it with a unit such as %, $ or kg."""
+        cells = self.columns[column]
+        if not _is_text(cells):
+            return self.has_cells(column)
+        pattern = rf"^[−$€£]?({NUMBER}|{numerals.GROUPED})(\pZ?[%$€£°].?|\pZ\pL{{1,3}})?$"
+        return any(matches(part, pattern).any() for part in _head_first(cells))
+
+    def has_words(self, column: int) -> bool:
+        """Tell whether a column has a cell that is neither a number nor a missing one."""
+        cells = self.columns[column]
+        return _is_text(cells) and any(map(numerals.has_words, _head_first(cells)))
+
+    def has_fractions(self, column: int) -> bool:
+        """Tell whether a column is of numbers that are not all whole."""
+        return not self.has_words(column) and numerals.has_fractions(self.cells(column))
+
+    def counts_rows(self, column: int) -> bool:
+        """Tell whether a column is 0, 1, 2, … or 1, 2, 3, …"""
+        cells = self.cells(column)
+        first = int(cells[0].as_py() == "1")
+        return bool(cells.equals(_as_text(pa.chunked_array([np.arange(len(self)) + first]))))
+
+    def texts(self, columns: Sequence[int]) -> tuple[Any, np.ndarray]:
+        """Return the distinct texts of some columns, and ``(columns, rows)`` positions in them."""
+        with ThreadPoolExecutor() as threads:
+            parts = list(threads.map(_encode, (self.columns[k] for k in columns)))
+        texts = pa.concat_arrays([_as_text(part.dictionary) for part in parts])
+        if not as_mask(pc.string_is_ascii(texts)).all():
+            # An accent may be a character of its own, as macOS writes it.
+            texts = pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])
+        merged = texts.dictionary_encode()
+        starts = np.cumsum([0, *(len(part.dictionary) for part in parts)])
+        codes = [merged.indices[k:].take(p.indices) for k, p in zip(starts, parts, strict=False)]
+        return merged.dictionary, np.stack([part.to_numpy() for part in codes])
+
+    def numbers(self, columns: Sequence[int], what: str) -> np.ndarray:
+        """Return ``(rows, columns)`` floats, with NaN where one is missing."""
+        values = np.empty((len(columns), len(self)))
+        written = [k for k, column in enumerate(columns) if _is_text(self.columns[column])]
+        for k in set(range(len(columns))) - set(written):
+            values[k] = self.columns[columns[k]].to_numpy()
+        # Together, so that one decimal mark holds for them all.
+        chunks = [chunk for k in written for chunk in self.columns[columns[k]].chunks]
+        cells = pa.chunked_array(chunks, pa.string())
+        try:
+            parsed = numerals.parse(cells, self.source.decimal, self.separator)
+        except numerals.Unreadable as error:
+            text, row = cells[error.position].as_py()[:60], error.position % len(self)
+            if error.mark is None:
+                self.fail(row, f"has the {what} {text!r}, which is not a plain number")
+            raise self.source.ambiguity(
+                f"{self.at(row)} has {text!r}, where {error.mark!r} may mark decimals or thousands",
+                ("decimal", error.mark, "for decimals"),
+                ("decimal", ",."[error.mark == ","], "for thousands"),
+            ) from None
+        values[written] = parsed.reshape(len(written), len(self))
+        return values.T
+
+    def without(self, rows: np.ndarray | int, kind: str) -> Self:
+        """Set aside the marked rows, or so many from the top, as being of some kind."""
+        count = int(np.sum(rows))
+        if isinstance(rows, int) or rows[:count].all():
+            columns, lines = [cells[count:] for cells in self.columns], self.lines[count:]
+        else:
+            kept = pa.array(~rows)
+            columns, lines = [cells.filter(kept) for cells in self.columns], self.lines[~rows]
+        skipped = self.skipped + Counter({kind: count})
+        return replace(self, columns=columns, lines=lines, skipped=skipped)
+
+    def rows_like(self, cells: Sequence[str]) -> np.ndarray:
+        """Return which rows start with these cells."""
+        are_alike = np.ones(len(self), bool)
+        for k, cell in enumerate(cells):
+            if are_alike.any():
+                are_alike &= as_mask(pc.equal(self.cells(k), cell))
+        return are_alike
+
+    def at(self, row: Any) -> str:
+        """Say where a row is."""
+        return f"{self.unit} {self.lines[row]}"
 
     def fail(self, row: Any, cause: str) -> NoReturn:
         """Raise an error about a row."""
-        raise ValueError(f"line {self.lines[row]} {cause}")
+        raise ValueError(f"{self.at(row)} {cause}")
 
-    def texts(self, columns: Sequence[int]) -> tuple[list[str], np.ndarray]:
-        """Return the distinct texts of some columns, and ``(columns, rows)`` positions in them."""
-        parts, factorize = [self._columns[k] for k in columns], self._pandas.factorize
-        if any(part.dtype == object for part in parts):
-            parts = [np.char.decode(p, "utf-8") if p.dtype.kind == "S" else p for p in parts]
-            codes, distinct = factorize(np.concatenate(parts, dtype=object))
-        else:
-            codes, examples = self._factorize(np.concatenate(parts))
-            distinct = [cell.decode() for cell in examples.tolist()]
-        # The same name may be spelled with spaces around it, or with its accents apart.
-        spellings = [unicodedata.normalize("NFC", text.strip()) for text in distinct]
-        if spellings != list(distinct):
-            merged, distinct = factorize(np.array(spellings, object))
-            codes = merged[codes]
-        return list(distinct), codes.reshape(len(parts), -1)
-
-    def _factorize(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each cell's position among the distinct ones, and those."""
-        words = cells.view(np.uint64).reshape(len(cells), -1).T
-        keys = words[0].copy()
-        for word in words[1:]:
-            keys *= _MIXER
-            keys.byteswap(inplace=True)
-            keys += word
-        codes, distinct = self._pandas.factorize(keys)
-        examples = np.empty(len(distinct), cells.dtype)
-        examples[codes] = cells
-        # With equal keys and equal later words, the first words are equal too.
-        later = examples.view(np.uint64).reshape(len(examples), -1).T[1:]
-        if not all(map(np.array_equal, (word[codes] for word in later), words[1:])):
-            examples, codes = np.unique(cells, return_inverse=True)
-        return codes, examples
-
-    def numbers(self, column: int, name: str) -> np.ndarray:
-        """Return a column in float64, with NaN where a value is missing."""
-        cells = self._columns[column]
-        if cells.dtype.kind == "f":
-            return cells
-        text = self._pandas.Series(np.char.decode(cells) if cells.dtype.kind == "S" else cells)
-        text = text.astype(str).str.strip()
-        is_missing = text.isin(_MISSING).to_numpy()
-        mark, may_group = (self._decimal, True) if self._decimal else self._decimal_mark(text)
-        written = text.str.translate(str.maketrans(",.", ".,")) if mark == "," else text
-        if may_group:
-            is_grouped = written.str.fullmatch(_GROUPED.format(",") + r"(\.\d+)?")
-            written = written.mask(is_grouped, written.str.replace(",", ""))
-        values: np.ndarray = self._pandas.to_numeric(written, errors="coerce").to_numpy(float)
-        if (is_bad := np.isnan(values) & ~is_missing).any():
-            row = is_bad.argmax()
-            self.fail(row, f"has the {name} {text[row][:60]!r}, which is not a plain number")
-        return values
-
-    def _decimal_mark(self, text: Any) -> tuple[str, bool]:
-        """Return the mark, and whether the other one is seen to separate thousands."""
-        for mark, other in ".,", ",.":
-            if text.str.fullmatch(_GROUPED.format(other) + rf"\{mark}\d+").any():
-                return mark, True
-        mark = "," if text.str.contains(",").any() else "."
-        marked = text[text.str.contains(mark, regex=False)]
-        is_usual = (mark == ",") == (self.outline.separator == ";")
-        if not is_usual and len(marked) and marked.str.fullmatch(_GROUPED.format(mark)).all():
-            self.fail(
-                marked.index[0],
-                f"has {marked.iloc[0]!r}, where {mark!r} may mark decimals or thousands; "
-                "give the decimal mark",
-            )
-        return mark, False
+    def describe(self, columns: Sequence[int]) -> str:
+        """Say which columns were read, and which rows with text in them were not."""
+        used = f"columns {listing([self.name(k) or k for k in columns], 6)}"
+        kinds = [kind for kind in ("title", "comment") if self.skipped[kind]]
+        skipped = " and ".join(counted(self.skipped[kind], f"{kind} line") for kind in kinds)
+        return f"{used}, without {skipped}" if kinds else used
 
 
-def _body(data: bytes, outline: Outline) -> tuple[bytes, int]:
-    """Return the text with its remarks emptied, and where the rows of data start."""
-    if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
-    for _ in range(outline.rows[0].line - 1):
-        start = data.index(b"\n", start) + 1
-    if data.find(b"#", start) >= 0 or data.find(b"%", start) >= 0:
-        remark = rb"\n[#%].*" if outline.has_numeric_ids else rb"\n[#%]([ \t].*|(?=\r?\n|\Z))"
-        return re.sub(remark, b"\n", data[start:]), 0
-    return data, start
+def _is_text(cells: Any) -> bool:
+    return bool(pa.types.is_string(cells.type))
 
 
-def _pieces(data: bytes, start: int) -> list[slice]:
-    """Cut the text between rows, into pieces whose parsing stays in cache."""
-    pieces, stop, quotes = [], start, 0
-    while stop < len(data):
-        counted, stop = stop, data.find(b"\n", stop + _PIECE_BYTES) + 1 or len(data)
-        quotes += data.count(b'"', counted, stop)
-        if quotes % 2 == 0 or stop == len(data):
-            pieces.append(slice(start, stop))
-            start = stop
-    return pieces or [slice(0, 0)]
+def _as_text(cells: Any) -> Any:
+    return cells if _is_text(cells) else cells.cast(pa.string()).fill_null("")
 
 
-def _is_full(cells: np.ndarray, size: int) -> bool:
-    """Tell whether some text may have been cut off."""
-    return bool(cells.view(np.uint8)[size - 1 :: size].any())
+def _encode(cells: Any) -> Any:
+    """Return a dictionary array; of integers, which hash twice as fast, if they lose nothing."""
+    # An integer with a sign or a leading zero sorts before "1".
+    if _is_text(cells) and as_mask(pc.equal(cells.filter(pc.less(cells, "1")), "0")).all():
+        with contextlib.suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.int64())
+    return cells.dictionary_encode("encode").combine_chunks()
+
+
+def _is_filled(cells: Any) -> np.ndarray:
+    return as_mask(pc.binary_length(cells) if _is_text(cells) else cells.is_valid())
+
+
+def _head_first(cells: Any) -> tuple[Any, Any]:
+    """Split a column for a search that mostly ends in its first cells."""
+    return cells[:100], cells[100:]
