@@ -60,7 +60,7 @@ def run_job(job, case, options):
     seconds = partial(measure.seconds, budget=options.budget)
     ours = partial(job.call, case.graph, job.given)
     own = checked_seconds(job, "our result", ours, options.budget)
-    with measure.Traffic(options.device) as traffic:
+    with measure.Traffic(options.device, case.columns) as traffic:
         megabytes = measure.peak_megabytes(ours, options.device)
     ratios, others = {}, {}
     if traffic.bytes:

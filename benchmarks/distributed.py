@@ -11,7 +11,6 @@ import torchgsp as tg
 from benchmarks import measure
 from benchmarks.workloads import SYNTHETIC, load
 from torchgsp.distributed.partition import divide
-from torchgsp.engine import ALONE
 from torchgsp.graph import structure_of
 
 
@@ -42,7 +41,7 @@ def figures(build, columns, device):
 def traffic(graph, parts):
     """Return the share of edges that are cut, and the most rows that a rank receives in a step."""
     ends = structure_of(graph).ends.long()
-    ownership = divide(ends, graph.num_nodes, parts, ALONE)
+    ownership = divide(ends, graph.num_nodes, parts, None)
     owners = ownership.owners(ownership.positions)[ends]
     is_cut = owners[0] != owners[1]
     needs = (owners * graph.num_nodes + ends.flip(0))[:, is_cut].unique()
@@ -65,16 +64,17 @@ def main():
         workload = load(name, options.nodes, "cpu")
         graph = workload.graph()
         sharded = tg.distributed.shard(graph, device=options.device)
-        team, device, ghosts = sharded._team, sharded.device, structure_of(sharded).num_ghosts
+        structure, device = structure_of(sharded), sharded.device
+        group, ghosts = structure.group, structure.num_ghosts
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        slowest = team.max(run(partial(tg.distributed.shard, graph, device=device)))
-        received = int(team.max(torch.tensor(ghosts))) * options.columns * 4
-        if team.rank == 0:
+        slowest = group.max(run(partial(tg.distributed.shard, graph, device=device)))
+        received = int(group.max(torch.tensor(ghosts))) * options.columns * 4
+        if group.rank == 0:
             edge_index, weights = (part.to(device) for part in workload[:2])
             one = run(lambda e=edge_index, w=weights: tg.Graph.from_edges(e, w.clone()))
             print(
-                f"{name}, {graph.num_nodes:,} nodes, {options.columns} columns, {team.size} ranks"
+                f"{name}, {graph.num_nodes:,} nodes, {options.columns} columns, {group.size} ranks"
             )
             titles = "ssl_filter, s", "analysis, s", "held, MB", "peak, MB"
             for title, own, whole in zip(titles, slowest.tolist(), one.tolist(), strict=True):

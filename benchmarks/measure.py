@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from torchgsp import engine
+from torchgsp.engine import engine_type, memory
 
 
 def once(function):
@@ -51,6 +51,7 @@ def peak_megabytes(function, device):
     def kilobytes(field):
         return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
+    memory.release_spare()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = kilobytes("VmRSS")
@@ -72,22 +73,26 @@ def bandwidth(device):
 class Traffic:
     """Counts the steps within a block, and their bytes: the matrix, two signals in and one out."""
 
-    def __init__(self, device):
+    def __init__(self, device, columns):
         self.steps = self.bytes = 0
-        owner = engine.select(torch.device(device))
-        counted = {name: self._counted(getattr(owner, name)) for name in ("step", "step_and_dot")}
-        self._patch = mock.patch.multiple(owner, **counted)
+        owner = engine_type(torch.empty(0, device=device).device)
+        recur, conjugate_gradient = owner.recur, owner.conjugate_gradient
 
-    def _counted(self, method):
-        def step(operator, *arguments):
-            frame = operator.frame
-            signal = frame.layout.num_nodes * frame.columns * operator.dtype.itemsize
-            matrix = operator.values, frame.layout.columns, frame.layout.row_ptr
-            self.steps += 1
-            self.bytes += 3 * signal + sum(part.nbytes for part in matrix)
-            return method(operator, *arguments)
+        def count(engine, operator, block, steps):
+            signal = engine.num_nodes * min(columns, block.size(1)) * block.itemsize
+            indices = 4 * len(operator.entries)
+            self.steps += steps
+            self.bytes += steps * (3 * signal + operator.entries.nbytes + indices)
 
-        return step
+        def counted_recur(engine, operator, terms, scalars, *rest):
+            count(engine, operator, terms[0], int(scalars[:, 0].count_nonzero()))
+            recur(engine, operator, terms, scalars, *rest)
+
+        def counted_cg(engine, operator, blocks, dots, targets):
+            conjugate_gradient(engine, operator, blocks, dots, targets)
+            count(engine, operator, blocks[0], int((dots[:-1, 0] > targets).any(1).sum()))
+
+        self._patch = mock.patch.multiple(owner, recur=counted_recur, conjugate_gradient=counted_cg)
 
     def __enter__(self):
         self._patch.start()

@@ -63,6 +63,12 @@ def close(actual, expected, atol):
     torch.testing.assert_close(actual.detach().cpu().double(), expected, atol=atol, rtol=0)
 
 
+def iterations(function):
+    with tg.progress(bar=False) as histories:
+        result = function()
+    return result, sum(history.iterations[-1] for history in histories)
+
+
 def count_calls(monkeypatch, owner, name):
     """Return a list that grows with every call of ``owner.name``."""
     calls, function = [], getattr(owner, name)

@@ -11,15 +11,15 @@ from functools import partial
 import pytest
 import torch
 import torch.distributed as dist
+from contract import CLAUSES, Contract, awkward_graph
 from graphs import close, grid_edges, path_edges, random_graph, star_edges
 from torch.nn.parallel import DistributedDataParallel
 
 import torchgsp as tg
-from torchgsp import engine
 from torchgsp.distributed import from_edges, gather, shard
-from torchgsp.engine import torch_engine
+from torchgsp.engine import ordering, selection
 from torchgsp.graph import structure_of
-from torchgsp.linalg import cg
+from torchgsp.linalg import linear_solve
 
 RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 DEVICE = torch.device("cuda", RANK) if sys.argv[2:] == ["cuda"] else torch.device("cpu")
@@ -118,6 +118,22 @@ RECOVERY = {
 
 
 @check
+def the_contract_of_back_ends():
+    graph = awkward_graph()
+    sharded = shard(graph.to(DEVICE))
+    for clause in CLAUSES:
+        clause(Contract(graph, sharded, 2, torch.float64, sharded.local_nodes))
+
+
+@check
+def the_partition_ignores_the_generators():
+    graph = tg.Graph.from_edges(torch.randperm(150**2)[grid_edges(150)]).to(DEVICE)
+    expected = shard(graph).local_nodes
+    torch.manual_seed(1 + RANK)
+    assert shard(graph).local_nodes.equal(expected)
+
+
+@check
 def values_and_gradients():
     for kind, graph in graphs():
         for name, (operation, parameters) in OPERATIONS.items():
@@ -174,8 +190,8 @@ def far_nodes_are_right_in_float32():
 @check
 def reordered_and_preconditioned_shards():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch_engine, "_SORT_FROM", 0)
-        patch.setattr(cg._Pace, "crawls", lambda pace: pace.iterations > 0)
+        patch.setattr(ordering, "REORDER_FROM", 0)
+        patch.setattr(linear_solve, "MULTILEVEL_ITERATIONS", 0)
         graph = weighted(torch.randperm(144)[grid_edges(12)], 144).to(DEVICE)
         compare("interpolate", graph, *OPERATIONS["interpolate"])
 
@@ -183,10 +199,10 @@ def reordered_and_preconditioned_shards():
 @check
 def the_triton_engine_inside():
     if DEVICE.type == "cpu" and SIZE == 2 and os.environ.get("TRITON_INTERPRET"):
-        from torchgsp.engine.triton_engine import TritonOperator
+        from torchgsp.engine.cuda.engine import TritonEngine
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(engine, "select", lambda device: TritonOperator)
+            patch.setattr(selection, "engine_type", lambda device: TritonEngine)
             compare(
                 "triton",
                 random_graph(6, 12),
@@ -211,7 +227,7 @@ def slices_of_an_edge_list():
             close(found, tg.ssl_filter(graph, x, 3.0), 1e-4)
     for sharded in sliced, shard(graph):
         structure = structure_of(sharded)
-        assert structure.is_cut.float().mean() < 0.15
+        assert (structure.ends[1] >= structure.num_nodes).float().mean() < 0.15
         assert abs(structure.num_edges * SIZE / (2 * size) - 1) < 0.1
         close(gather(sharded, sharded.degree), graph.degree, 1e-6)
 
@@ -327,8 +343,8 @@ def what_is_not_supported_says_so():
 
 def until_killed():
     g = shard(tg.generators.grid(30, 30))
-    step = torch_engine.TorchOperator.step_and_dot
-    torch_engine.TorchOperator.step_and_dot = (lambda *_: os.kill(os.getpid(), 9)) if RANK else step
+    if RANK:
+        structure_of(g).engine.recur = lambda *_: os.kill(os.getpid(), 9)
     tg.ssl_filter(g, torch.ones(g.num_nodes), 9.0)
 
 

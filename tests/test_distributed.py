@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from torchgsp.cli import main
+from torchgsp.distributed.construct import own_device
 
 ROOT = Path(__file__).parents[1]
 SCRIPT = str(Path(__file__).with_name("on_ranks.py"))
@@ -35,6 +36,24 @@ def test_shards_give_the_results_of_one_process(ranks, kind):
     result = torchrun(ranks, SCRIPT, "checks", kind)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("passed") == ranks * Path(SCRIPT).read_text().count("@check")
+
+
+@pytest.mark.parametrize(
+    ("visible", "asked", "present", "expected"),
+    [
+        (4, None, "cuda:0", "cuda:2"),
+        (4, "cuda", "cpu", "cuda:2"),
+        (1, "cuda", "cpu", "cuda:0"),
+        (1, None, "cuda:0", "cuda:0"),
+        (4, None, "cuda:3", "cuda:3"),
+        (4, "cuda:0", "cpu", "cuda:0"),
+        (4, None, "cpu", "cpu"),
+    ],
+)
+def test_each_rank_gets_its_own_gpu(monkeypatch, visible, asked, present, expected):
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    assert own_device(asked, torch.device(present)) == torch.device(expected)
 
 
 def test_a_killed_rank_ends_the_others_even_without_a_launcher():

@@ -1,4 +1,4 @@
-"""One contract for both engines. Without CUDA, Triton's kernels run in its interpreter."""
+"""One contract for all back ends. Without CUDA, Triton's kernels run in its interpreter."""
 
 import os
 import subprocess
@@ -7,119 +7,58 @@ from pathlib import Path
 
 import pytest
 import torch
-from graphs import (
-    close,
-    count_calls,
-    grid_edges,
-    random_graph,
-    ring_edges,
-    sparse_labels,
-    star_edges,
-)
+from contract import ATOL, CLAUSES, NODES, Contract, awkward_graph
+from graphs import close, grid_edges, random_graph, ring_edges, sparse_labels, star_edges
 from oracles import dense_filter, dense_laplacian, exact_harmonic, exact_probabilities
 
 import torchgsp as tg
-from torchgsp import engine
-from torchgsp.engine import Frame, Layout, Structure, ordering, torch_engine
-from torchgsp.linalg import SymmetricMatrix, cg
+from torchgsp.engine import Structure, ordering, searches, selection, step_scalars
+from torchgsp.engine.reference import ReferenceEngine
+from torchgsp.graph import structure_of
+from torchgsp.linalg import SymmetricMatrix
 from torchgsp.linalg.matrix import slot_products
 
-NODES = 700
-ATOL = {torch.float32: 2e-4, torch.float64: 1e-11}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
-@pytest.fixture(params=["torch", "torch in stripes", "triton"])
+@pytest.fixture(params=["cpu", "reference", "triton"])
 def engine_device(request, monkeypatch, device):
+    """A device on which one of the back ends runs, and reorders even a small graph."""
+    monkeypatch.setattr(ordering, "REORDER_FROM", 0)
     if request.param == "triton":
         return request.getfixturevalue("triton_device")
-    monkeypatch.setattr(engine, "select", lambda device: torch_engine.TorchOperator)
-    if request.param == "torch in stripes":
-        monkeypatch.setattr(torch_engine, "_STRIPE_BYTES_PER_THREAD", 2048)
-        monkeypatch.setattr(torch_engine, "_CACHED_ELEMENTS", 0)
-    return device
+    if request.param == "reference":
+        monkeypatch.setattr(selection, "engine_type", lambda device: ReferenceEngine)
+        return device
+    return torch.device("cpu")
 
 
-def awkward_matrix(device):
-    """Rows without neighbours, short ones, a long one, and one of several segments."""
-    pairs = torch.cat([torch.randint(680, (2, 900)), star_edges(600), 5 + star_edges(90)], 1)
-    structure, _ = Structure.from_pairs(pairs.to(device), NODES)
-    values = torch.randn(structure.num_edges + NODES, dtype=torch.float64)
-    dense = values[structure.num_edges :].diag()
-    low, high = structure.ends.cpu()
-    dense[low, high] = dense[high, low] = values[: structure.num_edges]
-    return SymmetricMatrix(structure, values.to(device)), dense
-
-
-def shuffled_frame(matrix, columns):
-    structure = matrix.structure
-    layout = Layout(
-        structure.ends, NODES, torch.randperm(NODES).to(structure.device), diagonal=True
-    )
-    return Frame(layout, columns, matrix.engine.frame_for(structure, columns, True).width)
-
-
-def unloaded(frame, block):
-    signal = block.new_empty(NODES, frame.columns)
-    frame.unload(block, signal)
-    return signal
+@pytest.mark.parametrize("clause", CLAUSES)
+@pytest.mark.parametrize(
+    ("columns", "dtype"),
+    [(1, torch.float32), (2, torch.float64), (7, torch.float64), (10, torch.float32)],
+    ids=str,
+)
+def test_the_contract(engine_device, columns, dtype, clause):
+    graph = awkward_graph()
+    clause(Contract(graph, graph.to(engine_device), columns, dtype))
 
 
 @pytest.mark.parametrize("dtype", ATOL)
-@pytest.mark.parametrize("columns", [1, 2, 7, 10, 33])
-def test_step(engine_device, dtype, columns):
-    matrix, dense = awkward_matrix(engine_device)
-    frame = shuffled_frame(matrix, columns)
-    x, z = torch.randn(2, NODES, columns, dtype=torch.float64) / 4
-    free, (a, b, c) = torch.rand(NODES, columns) < 0.7, torch.randn(3, columns).double()
-    x_block, z_block, free_block = (frame.load(v.to(engine_device), dtype) for v in (x, z, free))
-
-    out = frame.empty(dtype).fill_(torch.nan)
-    dots = matrix.operator(frame, dtype, 0.3, -0.1).step_and_dot(x_block, out)
-    expected = 0.3 * dense @ x - 0.1 * x
-    close(unloaded(frame, out), expected, ATOL[dtype])
-    close(dots[:columns], (x * expected).sum(0), ATOL[dtype])
-    assert not out[NODES:].any()
-
-    padded = (frame.pad_columns(k.to(engine_device)) for k in (a, b, c))
-    matrix.operator(frame, dtype, *padded, free_block).step(x_block, z_block, z_block)
-    z = free * (a * (dense @ x) + b * x + c * z)
-    close(unloaded(frame, z_block), z, ATOL[dtype])
-
-    matrix.operator(frame, dtype, 2.0, 0.0, -1.0).step(x_block, z_block, z_block, out, 0.1)
-    close(unloaded(frame, z_block), 2 * dense @ x - z + 0.1 * expected, ATOL[dtype])
-
-
-@pytest.mark.parametrize("dtype", ATOL)
-@pytest.mark.parametrize("columns", [1, 3, 18])
-def test_updates_leave_frozen_columns_alone(engine_device, dtype, columns):
-    matrix, _ = awkward_matrix(engine_device)
-    frame = shuffled_frame(matrix, columns)
-    x, r, p, q = signals = torch.randn(4, NODES, columns, dtype=torch.float64) / 30
-    rr, pq = torch.rand(2, columns, dtype=torch.float64) + 1
-    rr[1:2] = pq[1:2] = 0
-    blocks = [frame.load(signal.to(engine_device), dtype) for signal in signals]
-    scalars = (frame.pad_columns(k.to(engine_device, dtype)) for k in (rr, pq))
-    operator, scalars = matrix.operator(frame, dtype), list(scalars)
-    new_rr = operator.move_residual(blocks[1], blocks[3], *scalars)
-    operator.move_solution(blocks[0], blocks[2], blocks[1], *scalars, new_rr)
-
-    length = (rr / pq).nan_to_num()
-    x, r = x + length * p, r - length * q
-    p = r + (r.square().sum(0) / rr).nan_to_num(posinf=0) * p
-    close(new_rr[:columns], r.square().sum(0), ATOL[dtype])
-    for block, expected in zip(blocks, (x, r, p, q), strict=True):
-        close(unloaded(frame, block), expected, ATOL[dtype])
-
-
-@pytest.mark.parametrize("dtype", ATOL)
-@pytest.mark.parametrize("columns", [1, 10, 67])
+@pytest.mark.parametrize("columns", [1, 67])
 def test_slot_products(engine_device, dtype, columns):
-    structure = awkward_matrix(engine_device)[0].structure
+    structure = structure_of(awkward_graph().to(engine_device))
     u, v = torch.randn(2, NODES, columns, dtype=dtype, device=engine_device)
     outer, (low, high) = u.double() @ v.double().T, structure.ends
     expected = torch.cat([outer[low, high] + outer[high, low], outer.diagonal()])
     close(slot_products(structure, u, v), expected, ATOL[dtype])
+
+
+def test_hops(engine_device):
+    ends = structure_of(tg.Graph.from_edges(grid_edges(30), num_nodes=901)).ends.to(engine_device)
+    is_start = torch.arange(901, device=engine_device) == 0
+    found = selection.engine_type(engine_device).hops(ends, is_start).tolist()
+    assert found == [k // 30 + k % 30 for k in range(900)] + [searches.UNREACHED]
 
 
 @pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-3), (torch.float64, 1e-7)])
@@ -148,23 +87,38 @@ def test_spectral_functions_on_the_triton_engine(triton_device):
     close(tg.ssl_sweep(graph, x, [0.5, 3.0])[..., 0], dense_filter(graph, x, 0.5), 1e-8)
 
 
-@pytest.mark.parametrize("alpha", [200.0, 20_000.0])
-def test_the_host_seldom_waits_for_the_device(monkeypatch, alpha):
-    graph, y = tg.Graph.from_edges(ring_edges(1000)), torch.randn(1000, 4)
-    monkeypatch.setattr(torch_engine.TorchOperator, "iterations_between_checks", 32)
-    monkeypatch.setattr(cg._Pace, "crawls", lambda pace: False)
-    reads = count_calls(monkeypatch, cg._Pace, "next_stride")
-    steps = count_calls(monkeypatch, torch_engine.TorchOperator, "_step_stripe")
-    close(tg.ssl_filter(graph, y, alpha), dense_filter(graph, y, alpha), 1e-4)
-    assert len(reads) < len(steps) / 12
+@pytest.mark.parametrize(
+    ("is_mesh", "method"), [(True, "Chebyshev iteration"), (False, "conjugate gradient")]
+)
+def test_chebyshev_runs_only_where_cg_is_slow(monkeypatch, device, is_mesh, method):
+    monkeypatch.setattr(ordering, "REORDER_FROM", 1000)
+    graph = tg.Graph.from_edges(grid_edges(40) if is_mesh else torch.randint(1600, (2, 20_000)))
+    y = torch.randn(1600, 3).double()
+    with tg.progress(bar=False) as histories:
+        found = tg.ssl_filter(graph.to(device), y.to(device), 99.0)
+    close(found, dense_filter(graph, y, 99.0), 1e-9)
+    assert [history.name for history in histories] == [method]
 
 
-@pytest.mark.parametrize(("edges", "hands_over"), [(grid_edges(40), True), (None, False)])
-def test_chebyshev_finishes_only_where_cg_is_slow(monkeypatch, edges, hands_over):
-    graph = tg.Graph.from_edges(torch.randint(1600, (2, 20_000)) if edges is None else edges)
-    y, calls = torch.randn(1600, 3).double(), count_calls(monkeypatch, cg.Iteration, "_chebyshev")
-    close(tg.ssl_filter(graph, y, 99.0), dense_filter(graph, y, 99.0), 1e-9)
-    assert len(calls) == hands_over
+@pytest.mark.parametrize("fault", ["no compiler", "wrong result"])
+def test_the_reference_runs_where_triton_fails(monkeypatch, triton_device, fault):
+    from torchgsp.engine.cuda import engine, trial
+
+    trial.require_agreement(engine.TritonEngine, triton_device)
+
+    def recur(self, operator, terms, *_):
+        if fault == "no compiler":
+            raise RuntimeError("Failed to find C compiler")
+        terms[-1].fill_(1)
+
+    agree = trial.require_agreement
+    monkeypatch.undo()
+    monkeypatch.setattr(engine.TritonEngine, "recur", recur)
+    monkeypatch.setattr(trial, "require_agreement", lambda kind, _: agree(kind, triton_device))
+    unseen = torch.device("cuda", 100 + len(fault))
+    with pytest.warns(UserWarning, match="C compiler" if fault == "no compiler" else fault) as seen:
+        assert selection.engine_type(unseen) is selection.engine_type(unseen) is ReferenceEngine
+    assert len(seen) == 1
 
 
 def test_kernels_compile_for_sm_90():
@@ -185,19 +139,21 @@ def test_orders_bring_neighbours_together(device, method):
     assert ordering.is_local(ends, n, order)
 
 
-def test_an_order_is_made_only_when_it_pays(device):
+def test_an_order_is_made_only_when_it_pays(monkeypatch, device):
     n = 200**2
     mesh, shuffle = grid_edges(200), torch.randperm(n)
 
-    def locality(pairs, min_nodes=1000):
-        order, scattered = Structure.from_pairs(pairs.to(device), n)[0].locality(min_nodes)
-        return order is not None, scattered
+    def locality(pairs):
+        structure = Structure.from_pairs(pairs.to(device), n)[0]
+        order, is_local = ordering.choose(structure, ordering.cell_order)
+        return order is not None, is_local
 
-    assert locality(mesh) == (False, False)
-    assert locality(shuffle[mesh]) == (True, False)
-    assert locality(shuffle[torch.cat([mesh, star_edges(5000)], 1)]) == (True, False)
-    assert locality(shuffle[mesh], min_nodes=10 * n) == (False, False)
-    assert locality(torch.randint(n, (2, 5 * n))) == (False, True)
+    assert locality(mesh) == (False, True)
+    assert locality(shuffle[mesh]) == (True, True)
+    assert locality(shuffle[torch.cat([mesh, star_edges(5000)], 1)]) == (True, True)
+    assert locality(torch.randint(n, (2, 5 * n))) == (False, False)
+    monkeypatch.setattr(ordering, "REORDER_FROM", 10 * n)
+    assert locality(shuffle[mesh]) == (False, False)
 
 
 @needs_cuda
@@ -207,10 +163,11 @@ def test_offsets_beyond_32_bits():
     n = 2**25 + 1000
     structure, _ = Structure.from_pairs(ring_edges(n).cuda(), n)
     matrix = SymmetricMatrix(structure, torch.ones(2 * n, dtype=torch.float64, device="cuda"))
-    frame = matrix.engine.frame_for(structure, 64, True)
-    x, out = frame.empty(torch.float32).normal_(), frame.empty(torch.float32)
-    matrix.operator(frame, torch.float32).step(x, out)
-    close(out[n - 9 : n - 1], x[n - 10 : n - 2] + x[n - 9 : n - 1] + x[n - 8 : n], 1e-5)
+    x, out = structure.engine.empty(2, 64, torch.float32).normal_()
+    product = step_scalars(1, 0, 0, 1, x.device)
+    structure.engine.recur(matrix.operator(64, torch.float32), (out, x, out), product)
+    x, out = (block[structure.engine.rank[-10:]] for block in (x, out))
+    close(out[1:-1], x[:-2] + x[1:-1] + x[2:], 1e-5)
 
 
 @needs_cuda

@@ -1,18 +1,12 @@
 import pytest
 import scipy.sparse.linalg
 import torch
-from graphs import close, count_calls, random_graph, variable
+from graphs import close, count_calls, iterations, random_graph, variable
 from oracles import exact_probabilities
 
 import torchgsp as tg
-from torchgsp.engine import Frame, Partition, memory
-from torchgsp.linalg import cg
-
-
-def iterations(function):
-    with tg.progress(bar=False) as histories:
-        result = function()
-    return result, sum(history.iterations[-1] for history in histories)
+from torchgsp.engine import Engine, memory
+from torchgsp.linalg import linear_solve, multilevel
 
 
 def harmonic(graph, values, mask):
@@ -35,7 +29,7 @@ def test_few_known_values_on_a_large_graph_take_few_iterations(monkeypatch, devi
     for k in 0, 1:
         close(found[:, k], harmonic(graph, values[:, k], mask[:, k]), 1e-5)
     assert tg.interpolate(graph, values, mask).equal(found)
-    monkeypatch.setattr(cg._Pace, "crawls", lambda pace: False)
+    monkeypatch.setattr(linear_solve, "MULTILEVEL_ITERATIONS", 10**9)
     assert iterations(lambda: tg.interpolate(graph, values, mask))[1] > 3 * count
 
 
@@ -48,17 +42,17 @@ def test_the_preconditioner_changes_no_result_or_gradient(monkeypatch, device):
         found = tg.ssl_filter(graph.with_weights(weights), y, alpha, 0.2)
         return found, *torch.autograd.grad(found.sin().sum(), [y, alpha, weights])
 
-    monkeypatch.setattr(cg._Pace, "crawls", lambda pace: False)
+    monkeypatch.setattr(linear_solve, "MULTILEVEL_ITERATIONS", 10**9)
     expected = results()
-    monkeypatch.setattr(cg._Pace, "crawls", lambda pace: pace.iterations > 0)
-    calls = count_calls(monkeypatch, Partition, "sums")
+    monkeypatch.setattr(linear_solve, "MULTILEVEL_ITERATIONS", 0)
+    calls = count_calls(monkeypatch, multilevel.Preconditioner, "__call__")
     for found, wanted in zip(results(), expected, strict=True):
         close(found, wanted, 1e-6 * float(wanted.detach().abs().max()))
     assert calls
 
 
 def test_the_preconditioner_runs_on_the_triton_engine(monkeypatch, triton_device):
-    monkeypatch.setattr(cg._Pace, "crawls", lambda pace: pace.iterations > 0)
+    monkeypatch.setattr(linear_solve, "MULTILEVEL_ITERATIONS", 0)
     graph, x = tg.generators.path(12).to(triton_device), torch.arange(12.0, device=triton_device)
     close(tg.interpolate(graph, x[:, None].expand(-1, 3), x % 11 == 0)[:, 2], x, 1e-4)
 
@@ -76,9 +70,9 @@ def test_blocks_shrink_when_memory_is_short(monkeypatch, capacity):
         wavelets = tg.Wavelets(graph, order=20)
         return tg.ssl_filter(graph, x, 9.0), tg.ssl_sweep(graph, x, [1, 9]), wavelets.analysis(x)
 
-    expected, widths, build = results(), [], Frame.__init__
+    expected, widths, build = results(), [], Engine.empty
     capacity(500_000)
-    monkeypatch.setattr(Frame, "__init__", lambda *given: widths.append(given[2]) or build(*given))
+    monkeypatch.setattr(Engine, "empty", lambda *given: widths.append(given[2]) or build(*given))
     for found, wanted in zip(results(), expected, strict=True):
         close(found, wanted, 1e-8)
     assert max(widths) <= 5

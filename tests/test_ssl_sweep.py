@@ -1,8 +1,7 @@
 import pytest
 import torch
-from graphs import check_derivatives, close, count_calls, random_graph, star_edges, variable
+from graphs import check_derivatives, close, iterations, random_graph, star_edges, variable
 from oracles import dense_filter
-from torchgsp.engine.torch_engine import TorchOperator
 
 import torchgsp as tg
 from torchgsp import generators
@@ -32,13 +31,10 @@ def test_a_batch_with_another_sigma(device):
         close(swept[:, k] / sizes, dense_filter(graph, y / sizes, alpha, 0.1), 1e-8)
 
 
-def test_it_costs_the_products_of_the_largest_alpha(monkeypatch):
+def test_it_costs_the_products_of_the_largest_alpha():
     graph, y = generators.grid(30, 30), torch.randn(900, 2).double()
-    steps = count_calls(monkeypatch, TorchOperator, "_step_stripe")
-    tg.ssl_filter(graph, y, 100.0)
-    single = len(steps)
-    tg.ssl_sweep(graph, y, torch.logspace(-1, 2, 32))
-    assert len(steps) - single < 1.1 * single
+    single = iterations(lambda: tg.ssl_filter(graph, y, 100.0))[1]
+    assert iterations(lambda: tg.ssl_sweep(graph, y, torch.logspace(-1, 2, 32)))[1] < 1.1 * single
 
 
 def test_first_and_second_derivatives(device):

@@ -29,11 +29,11 @@ def shard(
     Args:
         graph: The same in every process, and not a batch. It may be on the host, whatever
             ``device`` is, and can be dropped afterwards.
-        device: Where the part goes: by default, where the graph is. ``"cuda"`` means the GPU of
-            ``torchrun``'s local rank.
+        device: Where the part goes: by default, where the graph is. ``"cuda"``, or a graph on the
+            first GPU, means the GPU of ``torchrun``'s local rank.
         group: The processes. Unless ``torch.distributed`` has been started, it is started here.
     """
-    ranks = _join(group, device or getattr(graph, "device", "cpu"))
+    ranks = _join(group, own_device(device, getattr(graph, "device", None)))
     with ranks.call("sharding", ()):
         if isinstance(graph, ShardedGraph) or require_graph(graph).batch is not None:
             raise ValueError("only a single whole graph is sharded; divide a batch by its graphs")
@@ -64,7 +64,8 @@ def from_edges(
     The slices may be any: no process ever holds more than its slice, the edges of its nodes, and
     for a while a few numbers for every node. ``device`` and ``group`` are as in :func:`shard`.
     """
-    ranks = _join(group, device or (edge_index.device if isinstance(edge_index, Tensor) else "cpu"))
+    present = edge_index.device if isinstance(edge_index, Tensor) else None
+    ranks = _join(group, own_device(device, present))
     with ranks.call("sharding", ()):
         edge_index = as_edge_index(edge_index, None).to(ranks.device)
         if edge_weight is not None:
@@ -80,12 +81,20 @@ def from_edges(
         return ShardedGraph(edges, weights, ownership.nodes_of(ranks.rank), None)
 
 
-def _join(group: dist.ProcessGroup | None, where: torch.device | str) -> ProcessGroup:
-    device = torch.device(where)
-    if device.type == "cuda" and device.index is None:
-        device = torch.device(
-            "cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
-        )
+def own_device(asked: _Device, present: torch.device | None) -> torch.device:
+    """Return the device for this process's part of something that is now on ``present``."""
+    device = torch.device(asked or present or "cpu")
+    # `.to("cuda")` puts every process's copy on the first GPU, where they must not all stay.
+    is_open = device.index is None or (asked is None and device.index == 0)
+    if device.type != "cuda" or not is_open:
+        return device
+    rank = os.environ.get("LOCAL_RANK")
+    # A scheduler may show each process only its own GPU.
+    index = torch.cuda.current_device() if rank is None else int(rank) % torch.cuda.device_count()
+    return torch.device("cuda", index)
+
+
+def _join(group: dist.ProcessGroup | None, device: torch.device) -> ProcessGroup:
     if not dist.is_initialized():
         backend = dist.get_default_backend_for_device(device)
         if "WORLD_SIZE" in os.environ:

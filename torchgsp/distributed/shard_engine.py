@@ -28,6 +28,7 @@ class ShardEngine(Engine):
         super().__init__(structure, inner.order)
         self._group, self._halo = group, halo._replace(nodes=gather(self.rank, halo.nodes))
         self.widest, self.is_geometric = inner.widest, not group.any(not inner.is_geometric)
+        self.work_a_run = inner.work_a_run
 
         cut = is_cut.nonzero()[:, 0]
         self._boundary, rows = (

@@ -28,8 +28,6 @@ ROW_MULTIPLE = 64
 BREAKDOWN = 1e-10
 # Of a device's memory, for the blocks that are worked on.
 _WORKING_SHARE = 0.25
-# Entries times columns in one run. A CPU takes a tenth of a second, and can then be interrupted.
-_WORK_A_RUN = 1e9
 
 
 class Operator(NamedTuple):
@@ -53,12 +51,14 @@ class Engine(ABC):
         order, rank: The node in each row, and the row of each node.
         graphs: The graph of each row.
         slots: The slot of each entry; that after the last stands for a zero.
+        work_a_run: The entries times columns of a tenth of a second, after which Ctrl-C is seen.
         is_geometric: Whether the graph is large, and neighbours are close together in ``order``.
         recent_iterations: How long the last solves took, as a first guess at the next.
     """
 
     slots: Tensor
     widest = 64
+    work_a_run = 1e9
     is_geometric = False
 
     def __init__(self, structure: "Structure", order: Tensor | None = None) -> None:
@@ -100,7 +100,7 @@ class Engine(ABC):
 
     def longest_run(self, width: int) -> int:
         """Return the most steps to ask for at once."""
-        return max(1, int(_WORK_A_RUN / (self._work_a_column * max(width, 8))))
+        return max(1, int(self.work_a_run / (self._work_a_column * max(width, 8))))
 
     def empty(self, count: int, width: int, dtype: torch.dtype) -> Tensor:
         """Return a stack of uninitialised blocks."""

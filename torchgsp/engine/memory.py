@@ -54,12 +54,17 @@ def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -
     return torch.from_numpy(shaped)
 
 
+def release_spare() -> None:
+    """Free the buffers that were kept for later calls."""
+    _spare.clear()
+
+
 def _take(size: int) -> np.ndarray:
     for key, memory in _spare.copy().items():
         if len(memory) == size and _spare.pop(key, None) is memory:
             return memory
     # Spare buffers must never raise the peak. NumPy asks Linux for huge pages, unlike torch.
-    _spare.clear()
+    release_spare()
     return np.empty(size, np.uint8)
 
 

@@ -14,6 +14,8 @@ from torchgsp.engine.indexing import inverse_permutation
 if TYPE_CHECKING:
     from torchgsp.engine.structure import Structure
 
+# Below this, blocks stay in cache in any order.
+REORDER_FROM = 12_000
 # Mean distance between neighbours' rows, over the node count. A random order gives 1/3.
 _LOCAL_GAP = 1 / 16
 _HUB_OVER_MEAN_DEGREE = 16
@@ -24,11 +26,11 @@ _Merge = Callable[[Tensor], Tensor]
 
 
 def choose(
-    structure: "Structure", least_nodes: int, search: Callable[[Tensor, int], Tensor]
+    structure: "Structure", search: Callable[[Tensor, int], Tensor]
 ) -> tuple[Tensor | None, bool]:
     """Return a better order if one pays, and whether neighbours then are close together."""
     ends, size = structure.ends, structure.num_nodes
-    if size < least_nodes or structure.num_edges == 0:
+    if size < REORDER_FROM or structure.num_edges == 0:
         return None, False
     if structure.is_local is not None:
         return None, structure.is_local

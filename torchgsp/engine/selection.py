@@ -20,7 +20,9 @@ def engine_type(device: torch.device) -> type[Engine]:
             return CpuEngine
         if device.type == "cuda" and importlib.util.find_spec("triton") is not None:
             from torchgsp.engine.cuda.engine import TritonEngine
+            from torchgsp.engine.cuda.trial import require_agreement
 
+            require_agreement(TritonEngine, device)
             return TritonEngine
     except Exception as error:  # A compiler can fail in any way.
         cause = f"{type(error).__name__}: {error}"

@@ -40,9 +40,14 @@ def row_sums(pointers: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Te
     return sums.addmm_(sparse_csr(pointers, columns, values, len(x)), x, beta=0)
 
 
+def entry_rows(pointers: Tensor, count: int) -> Tensor:
+    """Return the row of each of the ``count`` entries."""
+    entries = torch.arange(count, dtype=pointers.dtype, device=pointers.device)
+    return torch.searchsorted(pointers[1:], entries, right=True, out_int32=True)
+
+
 def row_products(pointers: Tensor, columns: Tensor, u: Tensor, v: Tensor) -> Tensor:
     """Return ``u[i] . v[j]`` for each entry ``(i, j)``, in no more memory than ``u`` takes."""
-    entries = torch.arange(len(columns), dtype=pointers.dtype, device=columns.device)
-    rows, size = torch.searchsorted(pointers, entries, right=True) - 1, max(len(u), 1024)
+    rows, size = entry_rows(pointers, len(columns)), max(len(u), 1024)
     parts = zip(rows.split(size), columns.split(size), strict=True)
     return torch.cat([(u.index_select(0, i) * v.index_select(0, j)).sum(1) for i, j in parts])

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from torchgsp.engine.structure import Structure
 
 _CPU = torch.device("cpu")
-# Below this, blocks stay in cache in any order.
-_REORDER_FROM = 12_000
 # A slice is as long as its longest row. Sorting this many rows by length leaves 1% of padding.
 _SORT_WINDOW = 64
 _GROUPS_A_CHUNK = 1024
@@ -43,8 +41,8 @@ class CpuEngine(Engine):
 
     def __init__(self, structure: "Structure") -> None:
         counts = structure.neighbour_counts
-        order, self.is_geometric = ordering.choose(structure, _REORDER_FROM, _breadth_first_order)
-        is_scattered = not self.is_geometric and structure.num_nodes >= _REORDER_FROM
+        order, self.is_geometric = ordering.choose(structure, _breadth_first_order)
+        is_scattered = not self.is_geometric and structure.num_nodes >= ordering.REORDER_FROM
         window = structure.num_nodes if is_scattered else _SORT_WINDOW
         super().__init__(structure, ordering.sort_by_length(order, counts, window))
 

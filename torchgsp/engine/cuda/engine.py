@@ -1,55 +1,41 @@
-"""The CUDA engine: tile shapes, the schedule for long rows, and the launches of ``kernels``."""
+"""The back end for CUDA: tile shapes, the schedule for long rows, and the kernels' launches."""
 
-import struct
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import triton
 from torch import Tensor
 
-from torchgsp.engine import kernels
-from torchgsp.engine.base import Coefficient, Operator
-from torchgsp.engine.frame import Frame
-from torchgsp.engine.layout import Layout
-from torchgsp.engine.structure import Structure
+from torchgsp.engine import ordering
+from torchgsp.engine.base import Operator
+from torchgsp.engine.constants import constant_property
+from torchgsp.engine.cuda import kernels
+from torchgsp.engine.reference import ReferenceEngine
+from torchgsp.engine.sparse import entry_rows
 from torchgsp.engine.walks import COIN_BITS, AliasTable
+
+if TYPE_CHECKING:
+    from torchgsp.engine.structure import Structure
 
 # A program waits for its longest row, so rows above SHORT_ROW are cut into segments that run in
 # parallel: a hub with 100,000 neighbours becomes 200 of them.
 SHORT_ROW = 64
 SEGMENT = 512
-_REORDER_FROM = 200_000
 # Elements in a program's tile: one 16-byte load for each thread of 4 warps when gathering, and
 # several in flight when streaming.
-_GATHER_TILE = 512
-_STREAM_TILE = 2048
+GATHER_TILE = 512
+STREAM_TILE = 2048
+# In conjugate gradient, every program adds up the partial sums of the kernel before it, so there
+# are only as many as fill an H100. Fixed numbers give the same bits on every device.
+GATHER_PROGRAMS = 2048
+STREAM_PROGRAMS = 512
 # One walk for each thread of 4 warps: a step is a chain of loads, and only more warps hide it.
 _WALKS = 128
 
 
-class _LongRows(NamedTuple):
-    rows: Tensor
-    segment_ptr: Tensor
-    starts: Tensor
-    lengths: Tensor
-
-
-def _split_long_rows(layout: Layout) -> _LongRows:
-    row_ptr = layout.row_ptr
-    rows = (row_ptr.diff() > SHORT_ROW).nonzero()[:, 0]
-    start, stop = row_ptr[rows], row_ptr[rows + 1]
-    counts = (stop - start - 1).long() // SEGMENT + 1
-    segment_ptr = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-    owner = torch.repeat_interleave(counts)
-    within = torch.arange(len(owner), device=owner.device) - segment_ptr[owner]
-    starts = start[owner] + within * SEGMENT
-    lengths = (stop[owner] - starts).clamp(max=SEGMENT)
-    return _LongRows(rows, segment_ptr, starts.to(row_ptr.dtype), lengths.int())
-
-
-def _launch(
-    kernel: Any, programs: int, device: torch.device, *arguments: Any, **named: int
-) -> None:
+def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **named: int) -> None:
+    """Run that many programs of a kernel."""
     if programs:
         # Triton launches on the current device, whichever one the tensors are on; and from 3.9 it
         # warns unless fused multiply-adds are asked for by name.
@@ -58,110 +44,147 @@ def _launch(
 
 
 class _Tiling:
-    """A launch over ``count`` items, each ``edges`` rows of a block in size."""
+    """A launch over ``count`` items, each of which is ``edges`` rows of ``block`` in size."""
 
-    def __init__(self, frame: Frame, count: int, elements: int, edges: int | None = None) -> None:
-        lanes = 1 << (frame.width - 1).bit_length()
+    def __init__(self, block: Tensor, count: int, elements: int, edges: int | None = None) -> None:
+        width, self._device = block.size(-1), block.device
+        lanes = triton.next_power_of_2(width)
         rows = max(1, elements // (lanes * (edges or 1)))
         self.programs = -(-count // rows)
-        self._device = frame.device
-        self._shape = {"count": count, "WIDTH": frame.width, "LANES": lanes, "ROWS": rows}
+        self._shape = {"count": count, "WIDTH": width, "LANES": lanes, "ROWS": rows}
         if edges is not None:
             self._shape["EDGES"] = edges
 
-    def launch(self, kernel: Any, *arguments: Tensor | None, **more: int) -> None:
-        _launch(kernel, self.programs, self._device, *arguments, **self._shape, **more)
+    def __call__(self, kernel: Any, *arguments: Any, **more: int) -> None:
+        launch(kernel, self.programs, self._device, *arguments, **self._shape, **more)
 
 
-class TritonOperator(Operator):
-    """See :class:`Operator`."""
+class _Segments(NamedTuple):
+    """Row ``i`` has the segments from ``pointers[i]`` on; a short row has none."""
 
-    iterations_between_checks = 32
-    launch_cost = 1.5e7
+    pointers: Tensor
+    starts: Tensor
+    lengths: Tensor
 
-    @classmethod
-    def frame_for(cls, structure: Structure, columns: int, diagonal: bool) -> Frame:
-        _, scattered = structure.locality(_REORDER_FROM)
-        # Without geometry, the best order is by falling degree: hubs then share cache lines.
-        layout = structure.layout(_REORDER_FROM, structure.num_nodes if scattered else 0, diagonal)
+
+def _cut_long_rows(row_pointers: Tensor) -> _Segments:
+    lengths = row_pointers.diff()
+    counts = ((lengths - 1) // SEGMENT + 1) * (lengths > SHORT_ROW)
+    pointers = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).to(row_pointers.dtype)
+    rows = torch.repeat_interleave(counts)
+    skipped = (torch.arange(len(rows), device=rows.device) - pointers[rows]) * SEGMENT
+    starts = (row_pointers[rows] + skipped).to(pointers.dtype)
+    return _Segments(pointers, starts, (lengths[rows] - skipped).clamp_(max=SEGMENT).int())
+
+
+class _Product:
+    """Launches the kernels that apply one operator, after that for the long rows' segments."""
+
+    def __init__(self, engine: "TritonEngine", operator: Operator) -> None:
+        entries, damping, free = operator
+        is_narrow, self._segments = damping.size(1) <= 2, engine.segments
+        self.rows = _Tiling(damping, engine.num_rows, GATHER_TILE, 8 if is_narrow else 1)
+        long_rows: tuple[Tensor | None, ...] = None, None
+        if self._segments is not None:
+            count = len(self._segments.starts)
+            self._sums = entries.new_empty(count, damping.size(1))
+            self._tiling = _Tiling(damping, count, 2 * GATHER_TILE, 64 if is_narrow else 16)
+            long_rows = self._segments.pointers, self._sums
+        self._matrix = engine.columns, entries
+        self._arguments = engine.pointers, *self._matrix, len(engine.columns), damping
+        self._arguments += *long_rows, free
+
+    def __call__(self, kernel: Any, x: Tensor, *arguments: Any) -> None:
+        if self._segments is not None:
+            self._tiling(kernels.sum_segments, *self._segments[1:], *self._matrix, x, self._sums)
+        self.rows(kernel, *self._arguments, *arguments)
+
+
+class TritonEngine(ReferenceEngine):
+    """See :class:`Engine`. A step is one launch, and an iteration of conjugate gradient three."""
+
+    work_a_run = 1e11
+
+    def __init__(self, structure: "Structure") -> None:
+        order, self.is_geometric = ordering.choose(structure, ordering.cell_order)
+        if not self.is_geometric and structure.num_nodes >= ordering.REORDER_FROM:
+            # Without geometry, the best order is by falling degree: hubs then share cache lines.
+            order = structure.neighbour_counts.argsort(descending=True, stable=True)
+        super().__init__(structure, order)
+        has_long_rows = structure.most_neighbours > SHORT_ROW
+        self.segments = _cut_long_rows(self.pointers) if has_long_rows else None
+
+    def width(self, columns: int) -> int:
         # Rows of a multiple of 16 bytes are read with vector loads.
-        return Frame(layout, columns, columns if columns <= 2 else triton.cdiv(columns, 4) * 4)
+        return columns if columns <= 2 else -(-columns // 4) * 4
 
-    def _prepare(self, a: Coefficient, b: Coefficient, c: Coefficient) -> None:
-        frame, layout, new_empty = self.frame, self.frame.layout, self.values.new_empty
-        # Numbers travel in tensors or as bits, because Triton rounds a Python float to float32.
-        self._coefficients = new_empty(3, frame.width)
-        for row, coefficient in enumerate((a, b, c)):
-            self._coefficients[row] = coefficient
-        self._frozen_below = self.values.new_full((1,), self.frozen_below)
+    def load(self, signal: Tensor, columns: slice, out: Tensor) -> Tensor:
+        self._permute(signal.resolve_neg().contiguous(), columns, out, loads=True)
+        return out
 
-        self._long = long = layout.memo.get("long rows", lambda: _split_long_rows(layout))
-        narrow = frame.width <= 2
-        self._short_rows = _Tiling(frame, layout.num_rows, _GATHER_TILE, 8 if narrow else 1)
-        self._segments = _Tiling(frame, len(long.starts), 2 * _GATHER_TILE, 64 if narrow else 16)
-        self._long_rows = _Tiling(frame, len(long.rows), 2 * _GATHER_TILE, 8)
-        self._stream = _Tiling(frame, layout.num_rows, _STREAM_TILE)
-        self._segment_sums = new_empty(len(long.starts), frame.width)
-        step_programs = self._short_rows.programs + self._long_rows.programs
-        self._step_dots = new_empty(step_programs, frame.width)
-        self._update_dots = new_empty(self._stream.programs, frame.width)
+    def unload(self, blocks: Tensor, signal: Tensor, columns: slice) -> None:
+        self._permute(signal, columns, blocks, loads=False)
 
-    def _step(
-        self, x: Tensor, z: Tensor | None, w: Tensor | None, gain: float, out: Tensor, dot: bool
-    ) -> None:
-        layout, long, sums = self.frame.layout, self._long, self._segment_sums
-        product = layout.columns, self.values, x
-        rest = x, z, w, self.free, self._coefficients, out, self._step_dots if dot else None
-        numbers = {"gain_bits": struct.unpack("q", struct.pack("d", gain))[0], "SHORT": SHORT_ROW}
-        self._segments.launch(kernels.sum_segments, long.starts, long.lengths, *product, sums)
-        self._short_rows.launch(
-            kernels.step, None, layout.row_ptr, *product, *rest, first_dot=0, **numbers
-        )
-        self._long_rows.launch(
-            kernels.step, long.rows, long.segment_ptr, None, None, sums, *rest,
-            first_dot=self._short_rows.programs, **numbers,
-        )  # fmt: skip
+    def _permute(self, signal: Tensor, columns: slice, blocks: Tensor, loads: bool) -> None:
+        depth = signal.size(2) if signal.ndim == 3 else 1
+        part = signal, signal.size(1), columns.start, columns.stop - columns.start, depth
+        tiling = _Tiling(blocks, self.num_rows, GATHER_TILE)
+        tiling(kernels.permute, *part, self.order, self.num_nodes, blocks, LOADS=loads)
 
-    def step(
+    def recur(
         self,
-        x: Tensor,
-        out: Tensor,
-        z: Tensor | None = None,
-        w: Tensor | None = None,
-        gain: float = 1.0,
+        operator: Operator,
+        terms: Sequence[Tensor],
+        scalars: Tensor,
+        gains: Tensor | None = None,
+        inputs: Tensor | None = None,
+        outputs: Tensor | None = None,
     ) -> None:
-        self._step(x, z, w, gain, out, dot=False)
+        product, steps = _Product(self, operator), len(scalars)
+        depth, num_graphs = (0, 1) if gains is None else gains.shape[1:]
+        for k in range(steps):
+            # Three terms are in registers at once, so outputs are touched on every third step only.
+            touched = depth if outputs is None or (steps - 1 - k) % 3 == 0 else 0
+            sums = gains, touched, num_graphs, self.graphs, inputs, outputs
+            product(kernels.step, terms[k + 1], *terms[k : k + 3], scalars, k, *sums)
 
-    def step_and_dot(self, x: Tensor, out: Tensor) -> Tensor:
-        self._step(x, None, None, 1.0, out, dot=True)
-        return self._step_dots.sum(0)
-
-    def dot(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x * y).sum(0)
-
-    def move_residual(self, r: Tensor, q: Tensor, rr: Tensor, pq: Tensor) -> Tensor:
-        dots = self._update_dots
-        self._stream.launch(kernels.update_residual, r, q, rr, pq, self._frozen_below, dots)
-        return dots.sum(0)
-
-    def move_solution(
-        self, x: Tensor, p: Tensor, z: Tensor, rr: Tensor, pq: Tensor, new_rr: Tensor
+    def conjugate_gradient(
+        self, operator: Operator, blocks: Sequence[Tensor], dots: Tensor, targets: Tensor
     ) -> None:
-        self._stream.launch(kernels.update_direction, x, p, z, rr, pq, new_rr, self._frozen_below)
+        x, r, p, q, z = blocks
+        if z is not r:
+            super().conjugate_gradient(operator, blocks, dots, targets)
+            return
+        product, stream = _Product(self, operator), _Tiling(x, self.num_rows, STREAM_TILE)
+        product.rows.programs = min(product.rows.programs, GATHER_PROGRAMS)
+        stream.programs = min(stream.programs, STREAM_PROGRAMS)
+        pq, rr = (x.new_empty(each.programs, x.size(1)) for each in (product.rows, stream))
+        parts = dots[0, :1]
+        for k in range(len(dots) - 1):
+            state = dots, k, targets
+            stream(kernels.update_direction, r, p, parts, len(parts), *state)
+            product(kernels.multiply_direction, p, p, q, pq, *state)
+            stream(kernels.update_solution, x, r, p, q, pq, len(pq), rr, *state)
+            parts = rr
+        # On no rows this only records the last r . r, rounded as it would be in a longer run.
+        record = _Tiling(x, 0, STREAM_TILE)
+        record.programs = 1
+        record(kernels.update_direction, r, p, parts, len(parts), dots, len(dots) - 1, targets)
 
-    @staticmethod
-    def add_entry_products(frame: Frame, u: Tensor, v: Tensor, total: Tensor) -> None:
-        layout = frame.layout
-        rows = layout.memo.get("rows", lambda: torch.repeat_interleave(layout.row_ptr.diff()))
-        _Tiling(frame, len(total), 2 * _GATHER_TILE).launch(
-            kernels.add_entry_products, rows, layout.columns, u, v, total,
-            depth=len(u), num_rows=layout.num_rows,
-        )  # fmt: skip
+    @constant_property
+    def _rows(self) -> Tensor:
+        return entry_rows(self.pointers, len(self.columns))
+
+    def add_entry_products(self, u: Sequence[Tensor], v: Sequence[Tensor], total: Tensor) -> None:
+        pattern = self._rows, self.columns, len(self.columns)
+        tiling = _Tiling(u[0], len(total), 2 * GATHER_TILE)
+        for left, right in zip(u, v, strict=True):
+            tiling(kernels.add_entry_products, *pattern, left, right, total)
 
     @staticmethod
     def walk(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
         (steps, count), visited = bits.shape, torch.empty_like(bits, dtype=torch.int32)
-        _launch(
+        launch(
             kernels.walk, triton.cdiv(count, _WALKS), bits.device, *table, nodes, bits, visited,
             count=count, steps=steps, COIN_BITS=COIN_BITS, ROWS=_WALKS,
         )  # fmt: skip
