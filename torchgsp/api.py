@@ -4,12 +4,16 @@ from torchgsp import generators, nn, recovery
 from torchgsp.files import read_graph, read_labels, read_values
 from torchgsp.graph import Graph
 from torchgsp.learning import (
+    Labelling,
     Prediction,
     classify,
+    correct_and_smooth,
     interpolate,
+    label_nodes,
     regress,
     ssl_filter,
     ssl_sweep,
+    suggest_labels,
     tune,
 )
 from torchgsp.linalg import ConvergenceError
@@ -45,12 +49,14 @@ __all__ = [
     "FourierBasis",
     "Graph",
     "History",
+    "Labelling",
     "Prediction",
     "Recovery",
     "SmoothedMapping",
     "Wavelets",
     "chebyshev_filter",
     "classify",
+    "correct_and_smooth",
     "dirichlet_energy",
     "divergence",
     "fourier_basis",
@@ -58,6 +64,7 @@ __all__ = [
     "gradient",
     "graph_to_series",
     "interpolate",
+    "label_nodes",
     "most_distant_nodes",
     "nn",
     "node_amplitudes",
@@ -77,6 +84,7 @@ __all__ = [
     "spectral_filter",
     "ssl_filter",
     "ssl_sweep",
+    "suggest_labels",
     "tune",
     "wavelet_lasso",
     "wavelet_mixed_norm",
