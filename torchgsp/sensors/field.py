@@ -1,0 +1,143 @@
+"""A Gaussian field on stations and time steps, given by its precision ``Q``.
+
+The cosine transform in time makes the frequencies independent. At frequency ``k``,
+
+    Q[k] = U diag(d[k]) Uᵀ + P (a[k] + b[k] M + c[k] M²) P,    P = I - U Uᵀ,    M = P L P.
+
+The columns of ``U`` are a few patterns that span the whole network, and the graph explains the
+rest. Arrays are ``(stations, copies, steps)``, where the copies are independent draws.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine import exact_product, scatter_sum
+from torchgsp.linalg import SymmetricMatrix
+from torchgsp.sensors.cosine import to_frequencies, to_series
+
+# The noise on the edges is drawn in parts of about this many values.
+_EDGE_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Space:
+    """The Laplacian, the orthonormal ``(N, patterns)`` U, and M's spectrum as a quadrature rule.
+
+    ``moments`` is ``(points, 3)``: 1, λ and λ² at the points. Their ``weights`` add up to 1.
+    """
+
+    laplacian: SymmetricMatrix
+    patterns: Tensor
+    moments: Tensor
+    weights: Tensor
+
+    @property
+    def dimension(self) -> int:
+        """That of the space that the patterns leave."""
+        return len(self.patterns) - self.patterns.shape[1]
+
+    def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return ``Uᵀ x`` and ``P x``."""
+        return split(self.patterns, x)
+
+    def multiply(self, x: Tensor) -> Tensor:
+        """Return ``L x``."""
+        return (self.laplacian @ x.flatten(1)).view(x.shape)
+
+    def combine(self, scores: Tensor, rest: Tensor) -> Tensor:
+        """Return ``U scores + P rest``."""
+        own = scores.flatten(1) - exact_product(self.patterns.T, rest.flatten(1))
+        return exact_product(self.patterns, own).view(rest.shape).add_(rest)
+
+
+def split(patterns: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the scores of ``(N, ...)`` values on orthonormal patterns, and what they leave."""
+    scores = exact_product(patterns.T, x.flatten(1))
+    rest = exact_product(patterns, -scores).view(x.shape).add_(x)
+    return scores.view(-1, *x.shape[1:]), rest
+
+
+class Noise(NamedTuple):
+    """Independent arrays, of which two are white and ``rough`` has the covariance ``L``."""
+
+    white: Tensor
+    rough: Tensor
+    other: Tensor
+
+    @classmethod
+    def draw(cls, laplacian: SymmetricMatrix, like: Tensor, generator: torch.Generator) -> "Noise":
+        """Draw arrays of the shape of ``like``."""
+
+        def normal(*shape: int) -> Tensor:
+            return like.new_empty(shape).normal_(generator=generator)
+
+        structure, size = laplacian.structure, len(like)
+        roots = structure.split(laplacian.values)[0].neg().sqrt().to(like.dtype)[:, None]
+        rough, (low, high) = like.new_empty(size, like[0].numel()), structure.ends
+        for part in rough.split(max(16, _EDGE_VALUES // max(1, len(roots))), 1):
+            flow = normal(len(roots), part.shape[1]).mul_(roots)
+            part.copy_(scatter_sum(flow, low, size).sub_(scatter_sum(flow, high, size)))
+        return cls(normal(*like.shape), rough.view(like.shape), normal(*like.shape))
+
+
+@dataclass(frozen=True)
+class Field:
+    """``of_patterns`` is ``d``, ``(patterns, 1, T)``, and ``of_graph`` is ``(3, T)``: a, b, c."""
+
+    space: Space
+    of_patterns: Tensor
+    of_graph: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Return ``Q x``."""
+        space, (a, b, c) = self.space, self.of_graph
+        scores, rest = space.split(to_frequencies(x))
+        inner = space.split(space.multiply(rest).mul_(c))[1].addcmul_(rest, b)
+        outer = space.multiply(inner).addcmul_(rest, a)
+        del rest, inner
+        return to_series(space.combine(scores * self.of_patterns, outer))
+
+    def colour(self, noise: Noise) -> Tensor:
+        """Return noise whose covariance is ``Q``."""
+        space, (a, b, c) = self.space, self.of_graph.sqrt()
+        rest = space.multiply(space.split(noise.other)[1]).mul_(c)
+        rest.addcmul_(noise.rough, b).addcmul_(noise.white, a)
+        scores = space.split(noise.white)[0]
+        return to_series(space.combine(scores * self.of_patterns.sqrt(), rest))
+
+    def spectrum(self) -> Tensor:
+        """Return the mean of Q's diagonal at each frequency, in float64."""
+        space = self.space
+        rest = space.dimension * (space.weights @ space.moments @ self.of_graph.double())
+        return (rest + self.of_patterns.sum((0, 1))) / len(space.patterns)
+
+    def stiffness(self) -> Tensor:
+        """Return roughly each station's diagonal of Q, over the mean of all stations."""
+        degree, squares = self._row_sums()
+        a, b, c = self.of_graph.double().mean(1)
+        own = a + b * degree + c * (degree.square() + squares)
+        return own / own.mean()
+
+    def noise_variance(self) -> Tensor:
+        """Return for each station the least power that the field has, which noise would have."""
+        if not self.space.dimension:
+            return 1 / _slices(self.spectrum()[None]).amax(1)
+        # This is about the highest eigenvalue of L whose eigenvector reaches the station.
+        degree, squares = self._row_sums()
+        highest = degree + (squares / degree).nan_to_num(0)
+        powers = highest[:, None] ** torch.arange(3, device=highest.device)
+        return 1 / (powers @ _slices(self.of_graph.double())).amax(1)
+
+    def _row_sums(self) -> tuple[Tensor, Tensor]:
+        """Return the sums of each station's weights, and of their squares."""
+        structure = self.space.laplacian.structure
+        between, degree = structure.split(self.space.laplacian.values.detach())
+        return degree, structure.sum_at_ends(between.square())
+
+
+def _slices(spectra: Tensor) -> Tensor:
+    """Average over eighths of the frequencies, so that no peak is an accident of the fit."""
+    return torch.stack([part.mean(1) for part in spectra.chunk(8, 1)], 1)
