@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import exact_product, scatter_sum
-from torchgsp.linalg import SymmetricMatrix
 from torchgsp.sensors.cosine import to_frequencies, to_series
+from torchgsp.sensors.laplacian import Laplacian
 
 # The noise on the edges is drawn in parts of about this many values.
 _EDGE_VALUES = 1 << 22
@@ -29,7 +29,7 @@ class Space:
     ``moments`` is ``(points, 3)``: 1, λ and λ² at the points. Their ``weights`` add up to 1.
     """
 
-    laplacian: SymmetricMatrix
+    laplacian: Laplacian
     patterns: Tensor
     moments: Tensor
     weights: Tensor
@@ -42,10 +42,6 @@ class Space:
     def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return ``Uᵀ x`` and ``P x``."""
         return split(self.patterns, x)
-
-    def multiply(self, x: Tensor) -> Tensor:
-        """Return ``L x``."""
-        return (self.laplacian @ x.flatten(1)).view(x.shape)
 
     def combine(self, scores: Tensor, rest: Tensor) -> Tensor:
         """Return ``U scores + P rest``."""
@@ -68,14 +64,14 @@ class Noise(NamedTuple):
     other: Tensor
 
     @classmethod
-    def draw(cls, laplacian: SymmetricMatrix, like: Tensor, generator: torch.Generator) -> "Noise":
+    def draw(cls, laplacian: Laplacian, like: Tensor, generator: torch.Generator) -> "Noise":
         """Draw arrays of the shape of ``like``."""
 
         def normal(*shape: int) -> Tensor:
             return like.new_empty(shape).normal_(generator=generator)
 
         structure, size = laplacian.structure, len(like)
-        roots = structure.split(laplacian.values)[0].neg().sqrt().to(like.dtype)[:, None]
+        roots = laplacian.weights.sqrt().to(like.dtype)[:, None]
         rough, (low, high) = like.new_empty(size, like[0].numel()), structure.ends
         for part in rough.split(max(16, _EDGE_VALUES // max(1, len(roots))), 1):
             flow = normal(len(roots), part.shape[1]).mul_(roots)
@@ -95,15 +91,15 @@ class Field:
         """Return ``Q x``."""
         space, (a, b, c) = self.space, self.of_graph
         scores, rest = space.split(to_frequencies(x))
-        inner = space.split(space.multiply(rest).mul_(c))[1].addcmul_(rest, b)
-        outer = space.multiply(inner).addcmul_(rest, a)
+        inner = space.split(space.laplacian(rest).mul_(c))[1].addcmul_(rest, b)
+        outer = space.laplacian(inner).addcmul_(rest, a)
         del rest, inner
         return to_series(space.combine(scores * self.of_patterns, outer))
 
     def colour(self, noise: Noise) -> Tensor:
         """Return noise whose covariance is ``Q``."""
         space, (a, b, c) = self.space, self.of_graph.sqrt()
-        rest = space.multiply(space.split(noise.other)[1]).mul_(c)
+        rest = space.laplacian(space.split(noise.other)[1]).mul_(c)
         rest.addcmul_(noise.rough, b).addcmul_(noise.white, a)
         scores = space.split(noise.white)[0]
         return to_series(space.combine(scores * self.of_patterns.sqrt(), rest))
@@ -133,9 +129,8 @@ class Field:
 
     def _row_sums(self) -> tuple[Tensor, Tensor]:
         """Return the sums of each station's weights, and of their squares."""
-        structure = self.space.laplacian.structure
-        between, degree = structure.split(self.space.laplacian.values.detach())
-        return degree, structure.sum_at_ends(between.square())
+        laplacian = self.space.laplacian
+        return laplacian.degree, laplacian.structure.sum_at_ends(laplacian.weights.square())
 
 
 def _slices(spectra: Tensor) -> Tensor:

@@ -65,7 +65,11 @@ def learn_graph(signals: ArrayLike, k: int = 10, *, theta: float | None = None) 
         structure = _candidates(rows.detach(), is_known, _CANDIDATES_AN_EDGE * k)
     weights = distances = _distances(rows, is_known, structure.ends)
     if structure.has_edges:
-        costs = _costs_for_degree(structure, distances, k) if theta is None else distances * (theta * unit**2)
+        costs = (
+            _costs_for_degree(structure, distances, k)
+            if theta is None
+            else distances * (theta * unit**2)
+        )
         weights = log_degree_weights(structure, costs)
     ends = structure.ends[:, weights > 0]
     weights = weights[weights > 0].to(rows.dtype)
@@ -78,7 +82,10 @@ def _candidates(rows: Tensor, is_known: Tensor, count: int) -> Structure:
         return structure_of(Graph.from_points(rows, count))
     size, known, readings = len(rows), is_known.to(rows.dtype), is_known.sum(1)
     centred = (rows - rows.sum(0) / known.sum(0).clamp(min=1)) * known
-    others, needed = torch.cat([known, centred.square(), centred], 1), readings.clamp(1, _LEAST_OVERLAP)
+    others, needed = (
+        torch.cat([known, centred.square(), centred], 1),
+        readings.clamp(1, _LEAST_OVERLAP),
+    )
     pairs = []
     for nodes in torch.arange(size, device=rows.device).split(max(16, _BLOCK_ELEMENTS // size)):
         current_task().reach(len(pairs) * len(nodes) / size)

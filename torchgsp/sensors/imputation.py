@@ -1,6 +1,6 @@
 """Filling the gaps in readings from a network of sensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from torchgsp.sensors.cosine import to_frequencies
 from torchgsp.sensors.field import Field, Noise, Space
 from torchgsp.sensors.gaps import Conditional, Gaps
 from torchgsp.sensors.graph_learning import learn_graph
+from torchgsp.sensors.laplacian import Laplacian
 
 _DEFAULT_TOL = {torch.float32: 3e-3, torch.float64: 1e-7}
 # A small array is drawn several times, up to about this many cells in all.
@@ -84,7 +85,9 @@ def impute(
         graph, values = None, graph
     if values is None:
         raise TypeError("impute needs values, of shape (stations, steps)")
-    table = checks.as_floats(values, "values") if graph is None else as_signal(graph, values, "values")
+    table = (
+        checks.as_floats(values, "values") if graph is None else as_signal(graph, values, "values")
+    )
     if table.ndim != 2:
         raise ValueError(f"values must have shape (stations, steps), not {tuple(table.shape)}")
     rule = "a reading must be finite, or NaN for a gap"
@@ -122,10 +125,8 @@ def _restrict(matrix: SymmetricMatrix, inside: Tensor) -> SymmetricMatrix:
 
 @leading("imputation")
 def _impute(
-    laplacian: SymmetricMatrix, table: Tensor, denoise: bool, tol: float
+    matrix: SymmetricMatrix, table: Tensor, denoise: bool, tol: float
 ) -> tuple[Tensor, Tensor]:
-    degree = laplacian.structure.split(laplacian.values)[1].mean()
-    laplacian = SymmetricMatrix(laplacian.structure, laplacian.values / degree.where(degree > 0, 1))
     is_missing = table.isnan()[:, None]
     if not (denoise or is_missing.any()):
         return table.clone(), torch.zeros_like(table)
@@ -134,12 +135,11 @@ def _impute(
     spread = (known.detach().norm(dtype=torch.float64) / (~is_missing).sum().sqrt()).to(known.dtype)
     known = known / spread.where(spread > 0, 1)
 
+    laplacian = Laplacian(matrix, known.dtype)
     with torch.no_grad():
-        constant = SymmetricMatrix(laplacian.structure, laplacian.values.detach())
-        conditional, mean, variance = _Fit(constant, known.detach(), is_missing).run(tol)
+        conditional, mean, variance = _Fit(laplacian, known.detach(), is_missing).run(tol)
     field, gaps = conditional.field, conditional.gaps
-    if torch.is_grad_enabled() and (known.requires_grad or laplacian.values.requires_grad):
-        field = replace(field, space=replace(field.space, laplacian=laplacian))
+    if torch.is_grad_enabled() and (known.requires_grad or matrix.values.requires_grad):
         pull = -gaps.take(field(gaps.put(mean, known)))
         (mean,) = attach_gradient(
             (mean,), (pull,), lambda grads: (conditional.solve(grads[0], tol / 100),)
@@ -152,7 +152,9 @@ def _impute(
         filled = filled - removed
         variance = uncertainty.after_denoising(variance, noise, removed.detach(), is_missing)
     filled = torch.addcmul(centre, filled[:, 0], spread.where(spread > 0, 1))
-    return filled if denoise else filled.where(is_missing[:, 0], table), variance[:, 0].sqrt_() * spread
+    return filled if denoise else filled.where(is_missing[:, 0], table), variance[
+        :, 0
+    ].sqrt_() * spread
 
 
 class _Fit:
@@ -161,7 +163,7 @@ class _Fit:
     Every round uses the same random numbers, so the rounds converge, and each solve starts close.
     """
 
-    def __init__(self, laplacian: SymmetricMatrix, known: Tensor, is_missing: Tensor) -> None:
+    def __init__(self, laplacian: Laplacian, known: Tensor, is_missing: Tensor) -> None:
         self._laplacian, self._known, self._is_missing = laplacian, known, is_missing
         self._draws = max(1, min(_MOST_DRAWS, _DRAWN_CELLS // known.numel()))
         copies = is_missing.expand(-1, self._draws, -1)
@@ -205,7 +207,9 @@ class _Fit:
             spectrum = field.spectrum().log()
             is_settled = last is not None and (spectrum - last).square().mean() < _SETTLED**2
             rtol, noise, last = 0 if is_settled else 0.2, field.colour(self._noise), spectrum
-            filled = Conditional(field, gaps).fill(self._known, gaps.take(drawn), _ROUGH, rtol, noise)
+            filled = Conditional(field, gaps).fill(
+                self._known, gaps.take(drawn), _ROUGH, rtol, noise
+            )
             drawn = gaps.put(filled, self._known)
             if is_settled:
                 break

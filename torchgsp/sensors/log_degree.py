@@ -65,9 +65,13 @@ def _optimum(structure: Structure, costs: Tensor, tol: float) -> _Point:
             return point
         # After a short step, the next one aims nearer the central path.
         step = _newton_step(structure, costs, point, gap * max(0.03, (1 - length) ** 2), 1e-4)
-        reach = torch.stack([(-change / part).max() for part, change in zip(point, step, strict=True)])
+        reach = torch.stack(
+            [(-change / part).max() for part, change in zip(point, step, strict=True)]
+        )
         length = 0.99 / max(0.99, float(reach.max()))
-        point = _Point(*(part.add(change, alpha=length) for part, change in zip(point, step, strict=True)))
+        point = _Point(
+            *(part.add(change, alpha=length) for part, change in zip(point, step, strict=True))
+        )
         infeasible *= 1 - length
     raise ConvergenceError("the weights did not converge; scale the signals, or lower theta")
 

@@ -18,7 +18,9 @@ _POOLED_READINGS = 32
 _LEAST_REMAINDER = 0.1
 
 
-def gap_variance(conditional: Conditional, is_missing: Tensor, squares: Tensor, draws: int) -> Tensor:
+def gap_variance(
+    conditional: Conditional, is_missing: Tensor, squares: Tensor, draws: int
+) -> Tensor:
     """Return a vector, given each missing cell's mean squared error in that many draws."""
     lone = conditional.lone_variance()
     kinds, situation = _situations(conditional, is_missing).unique(return_inverse=True)
@@ -32,13 +34,16 @@ def _situations(conditional: Conditional, is_missing: Tensor) -> Tensor:
     """Number each cell by how far it is from a reading, and by how much is missing around it."""
     gaps, space = conditional.gaps, conditional.field.space
     missing, steps = is_missing.to(space.patterns.dtype), is_missing.shape[-1]
-    degree = space.laplacian.structure.split(space.laplacian.values)[1].to(missing.dtype)
-    known_around = gaps.take(space.multiply(missing)) / gather(degree, gaps.stations)
+    degree = space.laplacian.degree.to(missing.dtype)
+    known_around = gaps.take(space.laplacian(missing)) / gather(degree, gaps.stations)
     step = gaps.cells % steps
     known_now = gather(1 - missing.mean((0, 1)), step)
 
     before, after = gaps.offsets + 1, gaps.lengths - gaps.offsets
-    before, after = before.where(before <= step, 2 * steps), after.where(step + after < steps, 2 * steps)
+    before, after = (
+        before.where(before <= step, 2 * steps),
+        after.where(step + after < steps, 2 * steps),
+    )
     features = [
         (3 * known_around.nan_to_num(0) - 1e-3).ceil(),
         (known_now * 2 - 1e-6).ceil(),

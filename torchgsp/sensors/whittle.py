@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import exact_product, scatter_sum
-from torchgsp.linalg import SymmetricMatrix
 from torchgsp.sensors.field import Field, Space, split
+from torchgsp.sensors.laplacian import Laplacian
 
 # For readings of unit variance. It keeps the precision finite where they have no noise.
 _LEAST_POWER = 1e-9
@@ -53,7 +53,7 @@ class Bands:
         return logarithms[self._below].lerp(logarithms[self._above], self._share).exp()
 
 
-def make_space(laplacian: SymmetricMatrix, patterns: Tensor) -> Space:
+def make_space(laplacian: Laplacian, patterns: Tensor) -> Space:
     """Find the Gauss quadrature of M's spectrum, by Lanczos' method on random signals."""
     size, exact = len(patterns), torch.linalg.qr(patterns.double())[0]
     generator = torch.Generator(exact.device).manual_seed(0)
@@ -62,7 +62,7 @@ def make_space(laplacian: SymmetricMatrix, patterns: Tensor) -> Space:
     vector, last = vector / vector.norm().clamp(min=1e-6), torch.zeros_like(vector)
     diagonal, beside = [], [exact.new_zeros(())]
     for _ in range(_LANCZOS_STEPS):
-        image = laplacian @ vector
+        image = laplacian(vector)
         diagonal.append((image * vector).sum())
         image = split(exact, image - diagonal[-1] * vector - beside[-1] * last)[1]
         beside.append(image.norm())
@@ -92,7 +92,7 @@ def fit(space: Space, coefficients: Tensor) -> tuple[Field, Tensor]:
     of_patterns = bands.spread(1 / smoothed)
     likelihood = (of_patterns.log() - of_patterns * powers).sum() / 2
 
-    image, dimension = space.split(space.multiply(rest))[1], max(1, space.dimension)
+    image, dimension = space.split(space.laplacian(rest))[1], max(1, space.dimension)
     pairs = (rest, rest), (rest, image), (image, image)
     powers = torch.stack([(u * v).sum(0).mean(0) for u, v in pairs], 1).double() / dimension
     bands = Bands(coefficients, math.ceil(_BAND_VALUES / dimension), 0.05)
@@ -100,7 +100,9 @@ def fit(space: Space, coefficients: Tensor) -> tuple[Field, Tensor]:
     logarithms = (of_graph @ space.moments.T).log() @ space.weights
     likelihood += space.dimension * (logarithms.sum() - (of_graph * powers).sum()) / 2
     dtype = coefficients.dtype
-    return Field(space, of_patterns.T[:, None].to(dtype), of_graph.T.contiguous().to(dtype)), likelihood
+    return Field(
+        space, of_patterns.T[:, None].to(dtype), of_graph.T.contiguous().to(dtype)
+    ), likelihood
 
 
 def _maximise(space: Space, powers: Tensor) -> Tensor:
