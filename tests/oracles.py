@@ -18,12 +18,13 @@ def dense_weights(graph):
 
 
 def dense_filter(graph, y, alpha, sigma=0.5):
-    """Eq. (3) as printed. A loop on an isolated node gives it a zero Laplacian row."""
+    """Eq. (3). A loop on an isolated node gives it a zero Laplacian row."""
     w = dense_weights(graph)
     w = w + torch.diag((w.sum(1) == 0).double())
     d = w.sum(1)
-    walk = d[:, None] ** -sigma * w * d ** (sigma - 1)
-    system = (1 + alpha) * torch.eye(len(w), dtype=torch.float64) - alpha * walk
+    # With α on each edge, its gradient is a sum of small differences, and keeps its digits.
+    laplacian = torch.diag((alpha * w).sum(1)) - alpha * w
+    system = torch.eye(len(w), dtype=w.dtype) + d[:, None] ** -sigma * laplacian * d ** (sigma - 1)
     return torch.linalg.solve(system, y.cpu().double())
 
 

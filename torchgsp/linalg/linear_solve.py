@@ -231,7 +231,7 @@ class BlockSolve:
 
     def _find_stagnation(self, cg: ConjugateGradient, limit: int) -> bool:
         """Iterate, and judge the rate of convergence each time the iterations have doubled."""
-        stop, gap = MULTILEVEL_ITERATIONS // 12 + 1, math.inf
+        stop, gap = MULTILEVEL_ITERATIONS // 48 + 1, math.inf
         while not (self._stagnates or cg.run(min(stop, limit)) or cg.count == limit):
             rate = (gap - cg.gap) / (stop / 2)
             stop, gap, self._stagnates = 2 * stop, cg.gap, cg.gap > rate * MULTILEVEL_ITERATIONS
