@@ -19,6 +19,7 @@ from torchgsp.learning import (
 from torchgsp.linalg import ConvergenceError
 from torchgsp.monitor import History, progress
 from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
+from torchgsp.sensors import Imputation, impute, learn_graph
 from torchgsp.series import (
     SmoothedMapping,
     graph_to_series,
@@ -49,6 +50,7 @@ __all__ = [
     "FourierBasis",
     "Graph",
     "History",
+    "Imputation",
     "Labelling",
     "Prediction",
     "Recovery",
@@ -63,8 +65,10 @@ __all__ = [
     "generators",
     "gradient",
     "graph_to_series",
+    "impute",
     "interpolate",
     "label_nodes",
+    "learn_graph",
     "most_distant_nodes",
     "nn",
     "node_amplitudes",

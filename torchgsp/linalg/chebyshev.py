@@ -26,7 +26,7 @@ _Term = Sequence[Tensor]
 
 
 @functools.lru_cache(64)
-def _scalars(order: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def recurrence_scalars(order: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the steps that give ``T_0`` to ``T_order``, and Clenshaw's from the top down."""
     rise, fall = torch.tensor([2.0, 0, -1], dtype=torch.float64, device="cpu").repeat(
         2, order + 1, 1
@@ -46,7 +46,7 @@ class Recurrence:
         self._engine, self._gains, self._width = matrix.structure.engine, gains, width
         self._operator = matrix.operator(width, gains.dtype)
         self._along = None if direction is None else direction.operator(width, gains.dtype)
-        self._rising, self._falling = _scalars(len(gains) - 1, gains.device)
+        self._rising, self._falling = recurrence_scalars(len(gains) - 1, gains.device)
         self._task = Task("Chebyshev recurrence")
         self._last_terms: list[_Term] = []
 
