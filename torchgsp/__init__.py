@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-# The command line must answer --help without waiting for torch. Every other program gets the whole
-# package at once, since that is what lets torch.load open a saved graph.
-_may_be_the_command_line = any(Path(name).stem in ("-m", "torchgsp") for name in sys.argv[:1])
-if TYPE_CHECKING or "torch" in sys.modules or not _may_be_the_command_line:
+# Importing the package registers Graph with torch.load. Only torchgsp's own command puts that off,
+# so as to answer --help without waiting for torch. sys.argv would call every module's run "-m".
+_program = sys.orig_argv[-len(sys.argv) :][:1]
+if TYPE_CHECKING or "torch" in sys.modules or [Path(name).stem for name in _program] != [__name__]:
     from torchgsp.api import *  # noqa: F403
     from torchgsp.api import __all__ as __all__
 

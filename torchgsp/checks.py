@@ -1,16 +1,24 @@
 """Turning arguments into tensors, with errors that name the argument and the first offender."""
 
+import functools
 import math
 import numbers
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import numpy.typing as npt
 import torch
 from torch import Tensor
 
-ArrayLike = Tensor | npt.ArrayLike
-"""A tensor, or anything that NumPy turns into an array of numbers."""
+HOST = torch.device("cpu")
+
+if TYPE_CHECKING:
+    ArrayLike = Tensor | npt.ArrayLike
+else:
+    # NumPy's union, written out in every signature, would fill the screen of help().
+    class ArrayLike:
+        """A tensor, or anything that NumPy turns into an array of numbers."""
 
 
 def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
@@ -53,19 +61,29 @@ def as_integers(value: ArrayLike, name: str, device: torch.device | None = None)
     return tensor.to(torch.int64)
 
 
+def as_vector(tensor: Tensor, name: str, length: int, meaning: str) -> Tensor:
+    """Return a tensor of shape ``(length,)`` as it is, or one of ``(length, 1)`` as a vector."""
+    if tensor.shape == (length, 1):
+        return tensor[:, 0]
+    require_shape(tensor, name, (length,), meaning)
+    return tensor
+
+
 def as_mask(mask: ArrayLike, values: Tensor) -> Tensor:
     """Return booleans, one for each row of ``values`` or one for each element."""
     tensor = as_tensor(mask, "mask", values.device)
     if tensor.dtype != torch.bool:
         raise TypeError(f"mask must be boolean, not {tensor.dtype}")
-    if tensor.shape != values.shape[:1]:
+    if tensor.shape == values.shape:
+        return tensor
+    if tensor.shape not in ((len(values),), (len(values), 1)):
         require_shape(tensor, "mask", values.shape, f"that of values, or ({len(values)},)")
-    return tensor
+    return tensor.reshape(-1)
 
 
 def as_parameter(value: ArrayLike, name: str, device: torch.device) -> Tensor:
     """Return a float64 tensor that combines with tensors on ``device``, keeping its gradient."""
-    tensor = as_tensor(value, name).double()
+    tensor = as_tensor(value, name, None if isinstance(value, Tensor) else HOST).double()
     # A single number may stay on the host, where reading it costs no synchronisation.
     return tensor if tensor.ndim == 0 and tensor.is_cpu else tensor.to(device)
 
@@ -152,17 +170,18 @@ def require_between(
     high: float = math.inf,
     rule: str = "it must be finite",
     positions: Tensor | None = None,
-) -> None:
-    """Raise unless every value is finite and in ``[low, high]``; ``rule`` says so to the user.
+) -> float:
+    """Return the largest value, and raise unless all are finite and in ``[low, high]``.
 
-    For the values of a sparse matrix, ``positions`` holds their ``(2, M)`` indices.
+    ``rule`` says so to the user. For the values of a sparse matrix, ``positions`` holds their
+    ``(2, M)`` indices.
     """
     if tensor.numel() == 0:
-        return
+        return -math.inf
     tensor = tensor.detach()
     extremes = [tensor.item()] if tensor.numel() == 1 else torch.stack(tensor.aminmax()).tolist()
     if all(math.isfinite(value) and low <= value <= high for value in extremes):
-        return
+        return float(extremes[-1])
     exact = tensor.double()
     offends = ~(exact.isfinite() & (exact >= low) & (exact <= high))
     first = int(offends.flatten().to(torch.uint8).argmax())
@@ -172,10 +191,22 @@ def require_between(
     raise ValueError(f"{name}{[int(k) for k in index] or ''} is {shown}, but {rule}")
 
 
-def may_not_be_finite(tensor: Tensor) -> Tensor | bool:
-    """A quick test that does not wait for a device. An overflow of the sum is a false alarm."""
-    total = tensor.detach().sum(dtype=torch.promote_types(tensor.dtype, torch.float32))
-    return not math.isfinite(total) if total.is_cpu else (total * 0).isnan()
+def any_doubt(flags: Iterable[Tensor | bool], signals: Iterable[Tensor]) -> bool:
+    """Tell whether a flag is set or a signal may not be finite, by one read from their device.
+
+    A sum that overflows is a false alarm.
+    """
+    flags = list(flags)
+    if any(flag is True for flag in flags):
+        return True
+    on_device = [flag for flag in flags if isinstance(flag, Tensor)]
+    sums = [x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)) for x in signals]
+    if not sums:
+        return bool(on_device) and bool(functools.reduce(torch.logical_or, on_device))
+    total = functools.reduce(torch.add, sums)
+    for flag in on_device:
+        total.masked_fill_(flag, math.nan)
+    return not math.isfinite(total)
 
 
 def require_nodes(indices: Tensor, name: str, num_nodes: int) -> None:

@@ -1,5 +1,6 @@
-"""Reading other libraries' graphs, none of which is imported here, and writing CSR."""
+"""Reading other libraries' graphs. None of those libraries is imported here."""
 
+import itertools
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, cast
@@ -11,11 +12,17 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import scatter_sum, sparse_csr
+from torchgsp.graph.origin import Origin, Part, origin_of, sparse_entries
 
 
 class Edges(NamedTuple):
-    """Unchecked parts of a graph; ``directed=None`` leaves that to the symmetry of the weights."""
+    """Unchecked parts of a graph.
+
+    Attributes:
+        directed: ``None`` leaves that to the symmetry of the weights.
+        num_graphs: Needed only if the last graphs of a batch have no nodes.
+        origin: The learned tensors that ``edge_weight`` was read from, and must follow.
+    """
 
     edge_index: ArrayLike
     edge_weight: ArrayLike | None
@@ -24,6 +31,8 @@ class Edges(NamedTuple):
     directed: bool | None = None
     node_ids: Sequence[Hashable] | None = None
     positions: Tensor | None = None
+    num_graphs: int | None = None
+    origin: Origin | None = None
 
     def to(self, device: torch.device) -> "Edges":
         """Move the parts that are tensors."""
@@ -49,59 +58,94 @@ def read_edges(source: Any) -> Edges:
         return _from_networkx(source)
     if _is_instance(source, "torch_geometric.data", "Data"):
         return _from_pyg(source)
+    if _is_instance(source, "torch_geometric.data", "HeteroData"):
+        raise TypeError(
+            "a HeteroData has several kinds of nodes and edges, and a Graph has one; merge them "
+            "with data.to_homogeneous(), or pass one kind's edge_index to Graph.from_edges"
+        )
+    if _is_instance(source, "torch_geometric.data.data", "BaseData"):
+        raise TypeError(
+            f"PyG's {type(source).__name__} is no static graph; pass its edge_index to "
+            "Graph.from_edges"
+        )
     if _is_instance(source, "pygsp.graphs", "Graph"):
         positions = torch.tensor(source.coords) if hasattr(source, "coords") else None
-        return Edges(*_entries(source.W), positions=positions)
-    return Edges(*_entries(source))
+        return _from_matrix(source.W)._replace(positions=positions)
+    return _from_matrix(source)
 
 
 def _from_networkx(graph: Any) -> Edges:
-    position = {node: k for k, node in enumerate(graph)}
+    number = {node: k for k, node in enumerate(graph)}
     edges = list(graph.edges(data="weight", default=1))
-    pairs = np.array([(position[i], position[j]) for i, j, _ in edges], np.int64).reshape(-1, 2)
+    pairs = np.array([[number[edge[end]] for edge in edges] for end in (0, 1)], np.int64)
     weights = [weight for _, _, weight in edges] or None
-    return Edges(pairs.T, weights, len(position), None, graph.is_directed(), tuple(position))
+    # Only with this mark is a node's "batch" the number of its graph, as to_networkx writes it.
+    num_graphs = graph.graph.get("num_graphs")
+    batch = None if num_graphs is None else [k for _, k in graph.nodes(data="batch", default=0)]
+    shape = len(number), batch, graph.is_directed()
+    return Edges(pairs, weights, *shape, tuple(number), _positions(graph), num_graphs)
+
+
+def _positions(graph: Any) -> Tensor | None:
+    """Return the attribute ``pos``, if it holds coordinates for every node."""
+    try:
+        positions = np.array([position for _, position in graph.nodes(data="pos")], np.float64)
+    except (TypeError, ValueError):
+        return None
+    return torch.as_tensor(positions) if positions.ndim == 2 else None
 
 
 def _from_pyg(data: Any) -> Edges:
-    batch = data.batch if "batch" in data else None
-    if "adj_t" in data and "edge_index" not in data:
-        pairs, weights, size = _entries(data.adj_t)
-        return Edges(pairs.flip(0), weights, size, batch)
-    if "edge_index" not in data:
+    if "edge_index" in data:
+        weights = _pyg_weights(data)
+        # PyG keeps no direction of its own; to_pyg writes this mark.
+        directed = "directed" in data and bool(torch.as_tensor(data.directed).any())
+        edges = Edges(plain(data.edge_index), weights, data.num_nodes, None, directed)
+    elif "adj_t" in data:
+        edges = _from_matrix(data.adj_t)
+        edges = edges._replace(edge_index=cast(Tensor, edges.edge_index).flip(0))
+    else:
         raise ValueError("the PyG data has neither edge_index nor adj_t")
-    weights = next((data[key] for key in ("edge_weight", "weight") if key in data), None)
-    features = data.edge_attr
-    # PyG's own normalisations read a vector of edge attributes as weights.
-    if weights is None and features is not None and features.ndim == 1:
-        weights = features if features.is_floating_point() else None
-    return Edges(plain(data.edge_index), weights, data.num_nodes, batch, False)
+    if "batch" in data:
+        edges = edges._replace(batch=data.batch, num_graphs=getattr(data, "num_graphs", None))
+    names = data.node_ids if "node_ids" in data else None
+    if not isinstance(names, list):
+        return edges._replace(positions=data.pos)
+    is_nested = all(isinstance(each, list) for each in names)  # A Batch has a list for each graph.
+    ids = tuple(itertools.chain.from_iterable(names) if is_nested else names)
+    return edges._replace(positions=data.pos, node_ids=ids if len(ids) == edges.num_nodes else None)
 
 
-def _entries(matrix: Any) -> tuple[Tensor, Tensor | None, int]:
-    """Return the positions and values of a square matrix's entries, and its size."""
+def _pyg_weights(data: Any) -> Tensor | None:
+    for key in "edge_weight", "weight":
+        if key in data:
+            return cast(Tensor, data[key])
+    # One attribute for each edge is its weight. Several are features.
+    attributes: Tensor | None = data.edge_attr
+    return attributes if attributes is not None and attributes.shape[1:] in ((), (1,)) else None
+
+
+def _from_matrix(matrix: Any) -> Edges:
     if _is_instance(matrix, "torch_sparse", "SparseTensor"):
         size, (rows, columns, values) = _side(matrix.sparse_sizes()), matrix.coo()
         pairs = torch.stack([rows, columns])
     elif scipy.sparse.issparse(matrix):
         size, entries = _side(matrix.shape), matrix.tocoo(copy=True)
-        pairs, values = torch.from_numpy(np.stack([entries.row, entries.col])), entries.data
-    elif isinstance(matrix, Tensor) and matrix.layout == torch.sparse_csr:
-        size, lengths = _side(matrix.shape), matrix.crow_indices().diff()
-        pairs = torch.stack([torch.repeat_interleave(lengths), matrix.col_indices()])
-        values = matrix.values()
+        pairs, values = torch.as_tensor(np.stack([entries.row, entries.col])), entries.data
     elif isinstance(matrix, Tensor) and matrix.layout != torch.strided:
-        size, entries = _side(matrix.shape), matrix.to_sparse_coo().coalesce()
-        pairs, values = entries.indices(), entries.values()
+        size, (pairs, values) = _side(matrix.shape), sparse_entries(matrix)
     else:
         dense = checks.as_floats(matrix, "adjacency")
-        size, pairs = _side(dense.shape), dense.nonzero().T
+        with torch.inference_mode(False):  # The indices may later be saved for a backward pass.
+            size, pairs = _side(dense.shape), dense.nonzero().T
         values = dense[pairs[0], pairs[1]]
-    if values is not None:
-        values = checks.as_floats(values, "adjacency")
-        checks.require_shape(values, "adjacency's values", pairs.shape[1:], "one for each entry")
-        checks.require_weights(values, "adjacency", pairs)
-    return pairs, values, size
+    if values is None:
+        return Edges(pairs, None, size)
+    values = checks.as_floats(values, "adjacency", pairs.device)
+    checks.require_shape(values, "adjacency's values", pairs.shape[1:], "one for each entry")
+    checks.require_weights(values, "adjacency", pairs)
+    parts = [Part(matrix, pairs)] if isinstance(matrix, Tensor) else []
+    return Edges(pairs, values, size, origin=origin_of(parts, values.dtype))
 
 
 def _side(shape: Sequence[int]) -> int:
@@ -111,12 +155,3 @@ def _side(shape: Sequence[int]) -> int:
             "for an edge list or points, use Graph.from_edges or Graph.from_points"
         )
     return int(shape[0])
-
-
-def compress(pairs: Tensor, values: Tensor, size: int, dtype: torch.dtype) -> Tensor:
-    """Return the CSR matrix with ``values`` added up at ``(2, M)`` ``pairs``."""
-    rows, columns = pairs.to(torch.int64)
-    keys, entry = (rows * size + columns).unique(return_inverse=True)
-    row_ptr = torch.searchsorted(keys, torch.arange(size + 1, device=keys.device) * size)
-    summed = scatter_sum(values, entry, len(keys)).to(dtype)
-    return sparse_csr(row_ptr, keys % max(size, 1), summed, size)

@@ -44,8 +44,7 @@ def as_edge_weight(weights: ArrayLike | None, edge_index: Tensor) -> Tensor:
     count, device = edge_index.shape[1], edge_index.device
     weights = torch.ones(count, device=device) if weights is None else weights
     tensor = checks.as_floats(weights, "edge_weight", device)
-    checks.require_shape(tensor, "edge_weight", (count,), "one weight for each edge")
-    return tensor
+    return checks.as_vector(tensor, "edge_weight", count, "one weight for each edge")
 
 
 class EdgeList:
@@ -62,6 +61,7 @@ class EdgeList:
         batch: ArrayLike | None,
         directed: bool | None,
         weights: Tensor,
+        num_graphs: int | None = None,
     ) -> None:
         self.edge_index = edge_index.clone(memory_format=torch.contiguous_format)
         self.batch = None
@@ -73,9 +73,8 @@ class EdgeList:
             num_nodes = max(int(edge_index.max()) + 1, 0) if edge_index.numel() else 0
         self.num_nodes = require_size(num_nodes)
         require_room(self.num_nodes, edge_index.shape[1], edge_index.device)
-        self._validate()
-
-        num_graphs = 1 if self.batch is None or self.num_nodes == 0 else int(self.batch.max()) + 1
+        checks.require_nodes(self.edge_index, "edge_index", self.num_nodes)
+        num_graphs = self._count_graphs(num_graphs)
         self.structure, self._slots = Structure.from_pairs(
             self.edge_index, self.num_nodes, self.batch, num_graphs
         )
@@ -92,24 +91,29 @@ class EdgeList:
             listed[: self.structure.num_edges] = True
         self._directions = (listed[:, 0] & listed[:, 1]).to(torch.uint8).add_(1)
 
-    def _validate(self) -> None:
-        size, batch = self.num_nodes, self.batch
-        checks.require_nodes(self.edge_index, "edge_index", size)
-        if batch is None:
-            return
-        checks.require_shape(batch, "batch", (size,), "one graph index for each node")
-        checks.require_between(batch, "batch", 0, MAX_NODES, "graphs are numbered from 0")
-        first, second = batch[self.edge_index]
-        if (crossing := (first != second).nonzero()).numel():
-            edge = int(crossing[0])
+    def _count_graphs(self, given: int | None) -> int:
+        """Check the batch, and return its number of graphs."""
+        count = None if given is None else checks.require_count(given, "num_graphs", 1)
+        if self.batch is None:
+            if count not in (None, 1):
+                raise ValueError(f"num_graphs is {count}, but there is no batch")
+            return 1
+        meaning = "one graph index for each node"
+        self.batch = batch = checks.as_vector(self.batch, "batch", self.num_nodes, meaning)
+        rule = "graphs are numbered from 0" + (f" to num_graphs - 1 = {count - 1}" if count else "")
+        last = checks.require_between(batch, "batch", 0, (count or MAX_NODES) - 1, rule)
+        first, second = batch.index_select(0, self.edge_index.view(-1)).view(2, -1)
+        if not first.equal(second):
+            edge = int((first != second).nonzero()[0])
             raise ValueError(
                 f"edge_index[:, {edge}] joins graphs {int(first[edge])} and {int(second[edge])} "
                 "of the batch, but an edge must stay inside one graph"
             )
+        return count or int(max(last, 0)) + 1
 
     def shares(self, weights: Tensor) -> Tensor:
         """Return what each listed edge adds to its entry of the symmetric W."""
-        return weights.double() / self._directions[self._slots]
+        return weights.double() / self._directions.index_select(0, self._slots)
 
     def by_listed_edge(self, per_slot: Tensor) -> Tensor:
         """Return the value of each listed edge's slot."""

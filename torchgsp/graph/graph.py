@@ -11,14 +11,13 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, differs, gather, opaque, working_dtype
-from torchgsp.graph import convert, spectrum
+from torchgsp.graph import convert, export, saving, spectrum
 from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
 from torchgsp.graph.edge_list import EdgeList, as_edge_index, as_edge_weight
 from torchgsp.graph.from_points import FromPoints
 from torchgsp.graph.operation import Guarded, operation
-
-_FORMAT = 1
+from torchgsp.graph.origin import Origin, Part, origin_of
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Graph(Guarded, FromPoints):
 
     __module__ = "torchgsp"  # Saved graphs must not depend on where this file is.
     _seen: _Seen | None = None
+    _origin: Origin | None = None
 
     def __init__(self, adjacency: Any) -> None:
         self._build(convert.read_edges(adjacency))
@@ -62,17 +62,20 @@ class Graph(Guarded, FromPoints):
         *,
         batch: ArrayLike | None = None,
         directed: bool = False,
+        num_graphs: int | None = None,
     ) -> Self:
         """Build a graph from ``(2, E)`` sources and targets.
 
         Repeats in one direction add up. Unless ``directed``, an edge's weight is the mean over the
-        directions listed, so it may be listed once or both ways. ``batch`` gives each node's graph.
+        directions listed, so it may be listed once or both ways. ``batch`` gives each node's graph,
+        and ``num_graphs`` their number, which is needed only if the last ones have no nodes.
 
         Example:
             >>> Graph.from_edges([[0, 1], [1, 2]], [1, 3]).degree
             tensor([1., 4., 3.])
         """
-        return cls._from(Edges(edge_index, edge_weight, num_nodes, batch, bool(directed)))
+        shape = num_nodes, batch, bool(directed)
+        return cls._from(Edges(edge_index, edge_weight, *shape, num_graphs=num_graphs))
 
     @classmethod
     def from_graphs(cls, graphs: Iterable["Graph"]) -> Self:
@@ -88,6 +91,8 @@ class Graph(Guarded, FromPoints):
             raise ValueError("graphs is empty, but a batch needs at least one graph")
         if len({graph.directed for graph in graphs}) > 1:
             raise ValueError("graphs must be all directed or all undirected")
+        if len({graph.device for graph in graphs}) > 1:
+            raise ValueError("graphs must be on one device; move them with .to()")
         indices, members, num_nodes, num_graphs = [], [], 0, 0
         for graph in graphs:
             indices.append(graph.edge_index + num_nodes)
@@ -96,8 +101,10 @@ class Graph(Guarded, FromPoints):
             num_nodes += graph.num_nodes
             num_graphs += graph.num_graphs
         weights = torch.cat([graph.edge_weight for graph in graphs])
-        batch, directed = torch.cat(members), graphs[0].directed
-        return cls.from_edges(torch.cat(indices, 1), weights, batch=batch, directed=directed)
+        origin = origin_of((part for graph in graphs for part in graph._sources()), weights.dtype)
+        shape = num_nodes, torch.cat(members), graphs[0].directed
+        edges = Edges(torch.cat(indices, 1), weights, *shape, num_graphs=num_graphs, origin=origin)
+        return cls._from(edges)
 
     @classmethod
     def _from(cls, edges: Edges) -> Self:
@@ -112,23 +119,30 @@ class Graph(Guarded, FromPoints):
         device = next((tensor.device for tensor in given), None)
         edge_index = as_edge_index(edges.edge_index, device)
         weights = as_edge_weight(edges.edge_weight, edge_index)
-        self._edges = EdgeList(edge_index, edges.num_nodes, edges.batch, edges.directed, weights)
-        self._set_weights(weights)
+        shape = edges.num_nodes, edges.batch, edges.directed
+        self._edges = EdgeList(edge_index, *shape, weights, edges.num_graphs)
+        is_tensor = isinstance(edges.edge_weight, Tensor)
+        self._set_weights(edges.edge_weight if is_tensor else weights, edges.origin)
         self.node_ids: Sequence[Hashable] | None = edges.node_ids
         self.positions = edges.positions
 
-    def _set_weights(self, weights: ArrayLike | None) -> None:
-        self._weights = as_edge_weight(weights, self.edge_index)
-        self._follow_weights()
+    def _set_weights(self, given: ArrayLike | None, origin: Origin | None = None) -> None:
+        self._weights = weights = as_edge_weight(given, self.edge_index)
+        if origin is None and isinstance(given, Tensor) and given.ndim == 2:
+            origin = origin_of([Part(given)], weights.dtype)
+        self._origin = origin
+        self._follow_weights(weights)
 
-    def _follow_weights(self, **finite: Tensor) -> _Seen:
+    def _sources(self) -> tuple[Part, ...]:
+        """Return the tensors that a graph derived from this one must follow."""
+        return (Part(self._weights),) if self._origin is None else self._origin.parts
+
+    def _follow_weights(self, weights: Tensor, **finite: Tensor) -> _Seen:
         """Check the weights and drop what was derived from them, if their values are new."""
-        weights, seen, structure = self._weights, self._seen, self._edges.structure
+        seen, structure = self._seen, self._edges.structure
         # Values are compared because version counters miss `.data`, NumPy and fused optimisers.
-        is_new = is_doubtful = seen is None or differs(weights, seen.weights)
-        for signal in finite.values():
-            is_doubtful = is_doubtful | checks.may_not_be_finite(signal)
-        if structure.any(is_doubtful):
+        is_new = seen is None or differs(weights, seen.weights)
+        if structure.any(checks.any_doubt([is_new], finite.values())):
             for name, signal in finite.items():
                 checks.require_between(signal, name)
             if not finite or structure.any(is_new):
@@ -140,7 +154,7 @@ class Graph(Guarded, FromPoints):
 
     def _holding(self, weights: Tensor) -> Self:
         graph = type(self).__new__(type(self))
-        vars(graph).update(vars(self), _weights=weights)
+        vars(graph).update(vars(self), _weights=weights, _origin=None)
         return graph
 
     @property
@@ -161,7 +175,7 @@ class Graph(Guarded, FromPoints):
     @property
     def edge_weight(self) -> Tensor:
         """One weight for each column of ``edge_index``. The graph follows updates in place."""
-        return self._weights
+        return self._weights if self._origin is None else self._origin.read(self.device)
 
     @property
     def batch(self) -> Tensor | None:
@@ -197,27 +211,43 @@ class Graph(Guarded, FromPoints):
         return graph
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Return the graph on another device, with another floating dtype, or both."""
-        weights = self._weights.to(*args, **kwargs)
+        """Return the graph on another device, with another floating dtype, or both.
+
+        It follows weights that are learned, and has its own copy of constant ones.
+        """
+        present = self.edge_weight
+        weights = present.to(*args, **kwargs)
         if not weights.is_floating_point():
             raise TypeError(f"a graph's dtype must be a floating one, not {weights.dtype}")
-        if weights.device == self.device:
-            return self if weights is self._weights else self.with_weights(weights)
-        return self._from(self._parts()._replace(edge_weight=weights).to(weights.device))
+        if weights is present:
+            return self
+        origin = origin_of(self._sources(), weights.dtype)
+        if weights.device != self.device:
+            edges = self._parts()._replace(edge_weight=weights, origin=origin)
+            return self._from(edges.to(weights.device))
+        graph = self.with_weights(weights)
+        graph._origin = origin
+        return graph
 
     def _parts(self) -> Edges:
         edges = self._edges
         shape = edges.num_nodes, edges.batch, edges.directed
-        return Edges(edges.edge_index, self._weights, *shape, self.node_ids, self.positions)
+        names = self.node_ids, self.positions
+        return Edges(edges.edge_index, self.edge_weight, *shape, *names, self.num_graphs)
 
     def adjacency(self) -> Tensor:
         """Return W as torch sparse CSR, with the arrows of a directed graph, sources in rows."""
+        return export.to_csr(*self._arrows(), self.num_nodes)
+
+    def _arrows(self) -> tuple[Tensor, Tensor]:
+        """Return the coalesced entries of :meth:`adjacency`."""
         if self.directed:
-            pairs, values = self.edge_index, self._weights.double()
+            pairs, values = self.edge_index, self.edge_weight.double()
         else:
             adjacency = adjacency_of(self)
             pairs, values = self._entries(adjacency.slots, adjacency.loops.nonzero()[:, 0])
-        return convert.compress(pairs, values, self.num_nodes, self.dtype)
+        pairs, values = export.coalesce(pairs, values, self.num_nodes)
+        return pairs, values.to(self.dtype)
 
     def laplacian(self, kind: str = "combinatorial") -> Tensor:
         """Return a Laplacian as torch sparse CSR. An isolated node has a zero row.
@@ -233,7 +263,8 @@ class Graph(Guarded, FromPoints):
         pairs, values = self._entries(matrix.values, nodes)
         if kind == "random_walk":
             values = values / gather(adjacency.mass, pairs[0])
-        return convert.compress(pairs, values, self.num_nodes, self.dtype)
+        pairs, values = export.coalesce(pairs, values, self.num_nodes)
+        return export.to_csr(pairs, values.to(self.dtype), self.num_nodes)
 
     @operation
     def lmax(self, kind: str = "combinatorial") -> Tensor:
@@ -278,16 +309,36 @@ class Graph(Guarded, FromPoints):
             is_sorted=True,
         )
 
+    def to_networkx(self) -> Any:
+        """Return a NetworkX ``Graph`` or ``DiGraph``, which ``Graph(...)`` reads back.
+
+        Nodes are named by ``node_ids``, and have the attributes ``pos`` and ``batch`` where this
+        graph has them. Each edge has the ``weight`` that :meth:`adjacency` gives it.
+
+        Example:
+            >>> Graph.from_edges([[0, 1], [1, 2]], [1, 3]).to_networkx().edges(data="weight")
+            EdgeDataView([(0, 1, 1.0), (1, 2, 3.0)])
+        """
+        return export.to_networkx(self._parts(), *self._arrows())
+
+    def to_pyg(self) -> Any:
+        """Return PyG's ``Data``, or its ``Batch`` for a batch, which ``Graph(...)`` reads back.
+
+        ``edge_index`` and ``edge_weight`` are the entries of :meth:`adjacency`, so an undirected
+        edge is listed both ways, and gradients flow. It has ``pos``, ``node_ids`` and
+        ``directed=True`` where they apply.
+
+        Example:
+            >>> Graph.from_edges([[0, 1], [1, 2]], [1, 3]).to_pyg().edge_weight
+            tensor([1., 1., 3., 3.])
+        """
+        return export.to_pyg(self._parts(), *self._arrows())
+
     def __getstate__(self) -> dict[str, Any]:
-        weights = self._weights if self._weights.is_leaf else self._weights.detach()
-        return {"format": _FORMAT, **self._parts()._replace(edge_weight=weights)._asdict()}
+        return saving.to_state(self._parts()._replace(origin=self._origin))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _FORMAT:
-            raise ValueError(
-                f"this graph was saved in format {state['format']} by a newer torchgsp; upgrade"
-            )
-        self._build(Edges(*(state[field] for field in Edges._fields)))
+        self._build(saving.from_state(state))
 
     def __repr__(self) -> str:
         return (
@@ -338,10 +389,10 @@ def adjacency_of(graph: Graph, **finite: Tensor) -> Adjacency:
 
     The named signals must be finite. They are checked here, so that one read serves for both.
     """
-    weights, edges = graph._weights, graph._edges
+    weights, edges = graph.edge_weight, graph._edges
     if weights.device != edges.edge_index.device:
         raise ValueError("edge_weight has moved to another device; build the graph there")
-    seen = graph._follow_weights(**finite)
+    seen = graph._follow_weights(weights, **finite)
     if weights.requires_grad and torch.is_grad_enabled():
         adjacency = Adjacency(edges.structure, edges.merge(weights), seen.adjacency)
         seen.adjacency = adjacency.detached()
