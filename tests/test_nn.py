@@ -138,16 +138,28 @@ def test_layers_share_one_structure_until_the_edges_change(monkeypatch, inputs):
     close(layers[0](x, edge_index), tg.ssl_filter(fresh.with_weights(None), x, 9.0), 1e-6)
 
 
-def test_a_layer_keeps_no_gradient_history_and_few_graphs():
+def test_a_layer_keeps_no_gradient_history_and_few_graphs(monkeypatch):
+    structures, build = [], Structure.from_pairs
+
+    def watched(*arguments):
+        structure, *rest = build(*arguments)
+        structures.append(weakref.ref(structure))
+        return structure, *rest
+
+    monkeypatch.setattr(Structure, "from_pairs", watched)
     layer, x = tg.nn.SSLFilter(), torch.randn(9)
     weights = torch.ones(9, requires_grad=True).exp()
     layer(x, ring_edges(9), weights)
-    references = [weakref.ref(weights), weakref.ref(layer._recent._own[0].graph._edges)]
+    reference = weakref.ref(weights)
     del weights
-    assert references[0]() is None
+    assert reference() is None
     for n in (5, 6, 7):
         layer(x, ring_edges(n))
-    assert references[1]() is None
+    gc.collect()
+    assert [each() is None for each in structures] == [True, False, False, False]
+    del layer
+    gc.collect()
+    assert all(each() is None for each in structures)
 
 
 def test_state_dict_deepcopy_and_pickle_keep_the_result(layer, inputs):
@@ -291,7 +303,7 @@ def test_jacobians_and_second_derivatives_under_func():
 
 def test_vmap_solves_all_signals_at_once(monkeypatch, inputs):
     x, edge_index, _ = inputs
-    calls = count_calls(monkeypatch, tg.nn.layers, "ssl_filter")
+    calls = count_calls(monkeypatch, tg.nn.SSLFilter, "_compute")
     vmap(tg.nn.SSLFilter().to(x), (0, None))(x.expand(5, -1, -1), edge_index)
     assert len(calls) == 1
 
@@ -365,14 +377,3 @@ def test_alpha_is_recovered_from_a_hundred_times_away(start):
 def test_bad_input_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
-
-
-def test_under_func_a_function_that_fails_points_to_the_layers():
-    graph, x = tg.generators.path(5), torch.randn(3, 5)
-    with pytest.raises(RuntimeError, match="use the layers"):
-        vmap(tg.Wavelets(graph).analysis)(x)
-    close(
-        grad(lambda y: tg.ssl_filter(graph, y, 2.0) @ x[1])(x[0]),
-        tg.ssl_filter(graph, x[1], 2.0),
-        1e-5,
-    )

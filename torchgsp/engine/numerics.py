@@ -2,12 +2,16 @@
 
 import contextlib
 import functools
-import sys
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+
+from torchgsp.engine.callbacks import call_with_responses
+from torchgsp.engine.transforms import call_peeled, may_have_tangents, needs_peeling, untraced
+from torchgsp.engine.transforms import is_transformed as is_transformed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,18 +58,24 @@ def differs(first: Tensor, second: Tensor) -> Tensor | bool:
     return not first.equal(second) if first.is_cpu else (first != second).any()
 
 
-def is_transformed() -> bool:
-    """Tell whether this call is inside ``torch.func.grad``, ``vmap`` or their relatives."""
-    return torch._C._are_functorch_transforms_active()
+def opaque(
+    function: Callable[P, T], signals: Collection[str] = (), response: str | None = None
+) -> Callable[P, T]:
+    """Run a function that branches on values as it is, under ``torch.compile`` and ``torch.func``.
 
+    Args:
+        function: It is given plain tensors only.
+        signals: The parameters, ``(N, ...)`` like every result, whose columns it treats apart.
+        response: The parameter that holds the user's functions of the eigenvalues.
+    """
 
-def opaque(function: Callable[P, T]) -> Callable[P, T]:
-    """Have ``torch.compile`` call a function as it is: solvers branch on the values they find."""
-    untraced: Callable[P, T] = torch._disable_dynamo(function)  # type: ignore[attr-defined]
+    def run(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if response is not None and (is_transformed() or may_have_tangents()):
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            return call_with_responses(function, bound, signals, response)
+        if not needs_peeling((args, kwargs)):
+            return function(*args, **kwargs)
+        named = inspect.signature(function).bind(*args, **kwargs).arguments
+        return call_peeled(function, args, kwargs, [named.get(name) for name in signals])
 
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        # Disabling the compiler imports it, which takes seconds.
-        return (untraced if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
-
-    return wrapped
+    return untraced(functools.wraps(function)(run))

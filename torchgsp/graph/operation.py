@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import ParamSpec, Protocol, TypeVar
 
-from torchgsp.engine import is_transformed, opaque
+from torchgsp.engine import opaque
+from torchgsp.engine.leaves import Holder
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,7 +22,7 @@ class Guard(Protocol):
         """Raise unless a call is under way."""
 
 
-class Guarded:
+class Guarded(Holder):
     """An argument of operations that may have a guard."""
 
     _guard: Guard | None = None
@@ -33,21 +34,24 @@ def guard_of(argument: object) -> Guard | None:
 
 
 def operation(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep a function from ``torch.compile``, and run it under its arguments' guard."""
+    """Make a function :func:`opaque`, and run it under its arguments' guard."""
+    return operation_on()(function)
 
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        given = (*args, *(kwargs[name] for name in sorted(kwargs)))
-        for guard in filter(None, map(guard_of, given)):
-            with guard.call(function.__qualname__, given):
-                return function(*args, **kwargs)
-        try:
+
+def operation_on(
+    *signals: str, response: str | None = None
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Like :func:`operation`, with the parameters that :func:`opaque` must know of."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+            given = (*args, *(kwargs[name] for name in sorted(kwargs)))
+            for guard in filter(None, map(guard_of, given)):
+                with guard.call(function.__qualname__, given):
+                    return function(*args, **kwargs)
             return function(*args, **kwargs)
-        except RuntimeError as error:
-            if is_transformed() and not hasattr(error, "__notes__"):
-                error.add_note(
-                    "Under torch.func, use the layers of torchgsp.nn, not the functions."
-                )
-            raise
 
-    return opaque(wrapped)
+        return opaque(guarded, signals, response)
+
+    return decorate

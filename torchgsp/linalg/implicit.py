@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchgsp.engine import is_transformed
+from torchgsp.engine.transforms import untraced
 from torchgsp.linalg.linear_solve import System, solve_columns
 from torchgsp.linalg.matrix import slot_products
 from torchgsp.linalg.multishift import solve_shifts
@@ -58,7 +58,7 @@ def solve_sweep(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
 
 def _needs_gradients(system: System, rhs: Tensor) -> bool:
     inputs = rhs, system.alpha, system.matrix.values
-    return is_transformed() or (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
+    return torch.is_grad_enabled() and any(t.requires_grad for t in inputs)
 
 
 def _holding(system: System, alpha: Tensor, values: Tensor) -> System:
@@ -68,6 +68,7 @@ def _holding(system: System, alpha: Tensor, values: Tensor) -> System:
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(
+        ctx: Any,
         rhs: Tensor,
         alpha: Tensor,
         values: Tensor,
@@ -75,17 +76,16 @@ class _Solve(torch.autograd.Function):
         stopping: Stopping,
         method: Callable[[System, Tensor], tuple[Tensor, Tensor]],
     ) -> tuple[Tensor, Tensor]:
-        return method(_holding(system, alpha, values), rhs)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        _, alpha, values, ctx.system, ctx.stopping, _ = inputs
-        ctx.mark_non_differentiable(output[1])
+        ctx.system, ctx.stopping = system, stopping
+        x, row_errors = method(_holding(system, alpha, values), rhs)
+        ctx.mark_non_differentiable(row_errors)
         # The solution is saved only if needed, so that users may otherwise change it in place.
         needs_x = alpha.requires_grad or values.requires_grad
-        ctx.save_for_backward(alpha, values, output[0] if needs_x else None)
+        ctx.save_for_backward(alpha, values, x if needs_x else None)
+        return x, row_errors
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         alpha, values, x = ctx.saved_tensors
         system = _holding(ctx.system, alpha, values)

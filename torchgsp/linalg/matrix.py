@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import Constants, Operator, Structure, allocate, gather, step_scalars
+from torchgsp.engine.transforms import untraced
 
 
 class SymmetricMatrix:
@@ -61,7 +62,9 @@ def slot_products(structure: Structure, u: Tensor, v: Tensor) -> Tensor:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(values: Tensor, x: Tensor, matrix: SymmetricMatrix) -> Tensor:
+    def forward(ctx: Any, values: Tensor, x: Tensor, matrix: SymmetricMatrix) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(values, x if values.requires_grad else None)
         matrix, engine = matrix.with_equal_values(values), matrix.structure.engine
         result, scalars = allocate(x.shape, x.dtype, x.device), step_scalars(1, 0, 0, 1, x.device)
         for columns, width in engine.split(x.shape[1], 2 * x.element_size()):
@@ -72,11 +75,7 @@ class _Product(torch.autograd.Function):
         return result
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        values, x, ctx.matrix = inputs
-        ctx.save_for_backward(values, x if values.requires_grad else None)
-
-    @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         values, x = ctx.saved_tensors
         matrix = ctx.matrix.with_equal_values(values)
@@ -86,8 +85,9 @@ class _Product(torch.autograd.Function):
 
 class _SlotProducts(torch.autograd.Function):
     @staticmethod
-    def forward(u: Tensor, v: Tensor, structure: Structure) -> Tensor:
-        engine = structure.engine
+    def forward(ctx: Any, u: Tensor, v: Tensor, structure: Structure) -> Tensor:
+        ctx.structure, engine = structure, structure.engine
+        ctx.save_for_backward(u, v)
         entries = u.new_zeros(len(engine.slots))
         for columns, width in engine.split(u.shape[1], 2 * u.element_size()):
             left, right = engine.empty(2, width, u.dtype)
@@ -96,11 +96,7 @@ class _SlotProducts(torch.autograd.Function):
         return engine.sum_entries(entries)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        u, v, ctx.structure = inputs
-        ctx.save_for_backward(u, v)
-
-    @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         u, v = ctx.saved_tensors
         matrix = SymmetricMatrix(ctx.structure, grad)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import allocate
+from torchgsp.engine.transforms import untraced
 from torchgsp.linalg.chebyshev import KEPT_TERMS, Recurrence
 from torchgsp.linalg.matrix import SymmetricMatrix
 
@@ -37,6 +38,7 @@ class _Form(torch.autograd.Function):
 
     @staticmethod
     def forward(
+        ctx: Any,
         values: Tensor,
         coefficients: Tensor,
         x: Tensor | None,
@@ -45,17 +47,14 @@ class _Form(torch.autograd.Function):
         matrix: SymmetricMatrix,
         wanted: tuple[int, ...],
     ) -> _Partials:
+        ctx.matrix, ctx.is_directional = matrix, direction is not None
+        ctx.save_for_backward(values, coefficients, x, g)
+        ctx.set_materialize_grads(False)
         along = None if direction is None else SymmetricMatrix(matrix.structure, direction)
         return _partials(matrix.with_equal_values(values), along, coefficients, x, g, wanted)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: _Partials) -> None:
-        *arguments, direction, ctx.matrix, _ = inputs
-        ctx.is_directional = direction is not None
-        ctx.save_for_backward(*arguments)
-        ctx.set_materialize_grads(False)
-
-    @staticmethod
+    @untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> _Partials:
         if ctx.is_directional:
             raise NotImplementedError("spectral filters have two derivatives in the edge weights")

@@ -8,19 +8,19 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import LAPLACIANS, Graph, operation
+from torchgsp.graph import LAPLACIANS, Graph
 from torchgsp.learning import ssl_filter
 from torchgsp.learning.label_filter import MAX_ALPHA
+from torchgsp.nn import functions
 from torchgsp.nn.base import GraphLayer, Range
-from torchgsp.recovery import wavelet_lasso, wavelet_mixed_norm
 from torchgsp.spectral import Wavelets, approximation
 from torchgsp.spectral.banks import DESIGNS
-from torchgsp.spectral.filtering import Response, chebyshev_filter, sample_response
+from torchgsp.spectral.filtering import Response, sample_response
 
-_ALPHA = Range("alpha", 1e-10, MAX_ALPHA)
-_SCALES = Range("scales", 1e-3, 1e5)
-_LAM = Range("lam", 1e-10, 1e10)
-_TAU = Range("tau", 1e-6, 1e6)
+_ALPHA = Range("alpha", -10, int(math.log10(MAX_ALPHA)))
+_SCALES = Range("scales", -3, 5)
+_LAM = Range("lam", -10, 10)
+_TAU = Range("tau", -6, 6)
 
 
 class SSLFilter(GraphLayer):
@@ -32,6 +32,7 @@ class SSLFilter(GraphLayer):
         channels: The size of the signal's last axis, to learn one α for each channel.
         learn_alpha, learn_sigma: Whether each is a parameter, or a constant.
         rtol: As in :func:`ssl_filter`.
+        node_dim: The axis of the nodes: by default 0, and -2 for PyG's batch-first signals.
 
     Example:
         >>> SSLFilter(alpha=1.0)(torch.tensor([1.0, 0, 0]), torch.tensor([[0, 1], [1, 2]])).detach()
@@ -40,6 +41,7 @@ class SSLFilter(GraphLayer):
 
     log_alpha: Tensor
     sigma: Tensor
+    _compute, _operator = ssl_filter, functions.SSL_FILTER
 
     def __init__(
         self,
@@ -50,8 +52,9 @@ class SSLFilter(GraphLayer):
         learn_alpha: bool = True,
         learn_sigma: bool = False,
         rtol: float | None = None,
+        node_dim: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(node_dim)
         with torch.device("cpu"):
             shape = tuple(checks.as_tensor(alpha, "alpha").shape)
             first_sigma = checks.as_number(sigma, "sigma", torch.device("cpu"))
@@ -66,15 +69,11 @@ class SSLFilter(GraphLayer):
         """The present α."""
         return _ALPHA.value(self.log_alpha)
 
-    def _values(self) -> tuple[Tensor, ...]:
-        return self.alpha, self.sigma
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.alpha, self.sigma, self.rtol
 
-    def _compute(self, graph: Graph, x: Tensor, *values: Any) -> Tensor:
-        alpha, sigma = values
-        return ssl_filter(graph, x, alpha, sigma, self.rtol)
-
-    def extra_repr(self) -> str:
-        return f"channels={self.log_alpha.numel()}" if self.log_alpha.ndim else ""
+    def _settings(self) -> dict[str, Any]:
+        return {"channels": self.log_alpha.numel()} if self.log_alpha.ndim else {}
 
 
 class ChebyshevFilter(GraphLayer):
@@ -88,6 +87,7 @@ class ChebyshevFilter(GraphLayer):
         laplacian: ``"normalized"``, ``"combinatorial"`` or ``"random_walk"``.
         lmax: A bound on the spectrum. The default is 2, or else :meth:`Graph.lmax` for the
             combinatorial Laplacian.
+        node_dim: As in :class:`SSLFilter`.
 
     Attributes:
         coefficients: ``(order + 1,)`` or ``(order + 1, n_filters)``, of ``T_k(2 λ / lmax - 1)``.
@@ -99,6 +99,7 @@ class ChebyshevFilter(GraphLayer):
     """
 
     coefficients: Tensor
+    _compute, _operator = functions.chebyshev, functions.CHEBYSHEV_FILTER
 
     def __init__(
         self,
@@ -108,8 +109,9 @@ class ChebyshevFilter(GraphLayer):
         response: Response | None = None,
         laplacian: str = "normalized",
         lmax: float | None = None,
+        node_dim: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(node_dim)
         approximation.require_order(checks.require_count(order, "order", 0))
         self.laplacian = checks.require_choice(laplacian, "laplacian", LAPLACIANS)
         self.lmax = 2.0 if lmax is None and laplacian != "combinatorial" else lmax
@@ -131,16 +133,21 @@ class ChebyshevFilter(GraphLayer):
         degrees = torch.arange(len(coefficients), device=angles.device)
         return ((angles[..., None] * degrees).cos() @ coefficients).to(self.coefficients.dtype)
 
-    def _values(self) -> tuple[Tensor, ...]:
-        return (self.coefficients,)
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.coefficients, self.laplacian, _as_tensor(self.lmax)
 
-    def _compute(self, graph: Graph, x: Tensor, *values: Any) -> Tensor:
-        return chebyshev_filter(graph, x, values[0], self.laplacian, lmax=self.lmax)
-
-    def extra_repr(self) -> str:
+    def _settings(self) -> dict[str, Any]:
         terms, *bank = self.coefficients.shape
-        filters = "".join(f", n_filters={count}" for count in bank)
-        return f"order={terms - 1}{filters}, laplacian={self.laplacian!r}"
+        filters = {"n_filters": bank[0]} if bank else {}
+        return {"order": terms - 1, **filters, "laplacian": self.laplacian}
+
+
+def _as_tensor(setting: ArrayLike | None) -> Tensor | None:
+    if setting is None or isinstance(setting, Tensor):
+        return setting
+    if isinstance(setting, float):  # A compiler can keep a factor variable, but not a literal.
+        return torch.ones((), dtype=torch.float64, device="cpu") * setting
+    return torch.tensor(setting, dtype=torch.float64, device="cpu")
 
 
 def _bands(nodes: Tensor, bank: tuple[int, ...]) -> Tensor:
@@ -157,8 +164,10 @@ class _WaveletLayer(GraphLayer):
 
     log_scales: Tensor
 
-    def __init__(self, learn_scales: bool, scales: ArrayLike | None, **options: Any) -> None:
-        super().__init__()
+    def __init__(
+        self, node_dim: int | None, learn_scales: bool, scales: ArrayLike | None, **options: Any
+    ) -> None:
+        super().__init__(node_dim)
         with torch.device("cpu"):
             trial = Wavelets(Graph.from_edges([[0], [1]]), scales=scales, **options)
             design = DESIGNS[options["kernel"]].scales
@@ -174,16 +183,15 @@ class _WaveletLayer(GraphLayer):
         """The present scales, times ``lmax``; ``None`` for a kernel that has no scales."""
         return _SCALES.value(self.log_scales) if self._has_scales else None
 
-    def _values(self) -> tuple[Any, ...]:
-        return (self.scales,)
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.scales, *self._settings().values(), _as_tensor(self._options["lmax"])
 
     def wavelets(self, graph: Graph) -> Wavelets:
         """Return the transform with the present scales, for its inverse, bounds and responses."""
         return Wavelets(graph, scales=self.scales, **self._options)
 
-    def extra_repr(self) -> str:
-        shown = ("n_scales", "kernel", "laplacian", "order")
-        return ", ".join(f"{name}={self._options[name]!r}" for name in shown)
+    def _settings(self) -> dict[str, Any]:
+        return {name: self._options[name] for name in ("n_scales", "kernel", "laplacian", "order")}
 
 
 class WaveletTransform(_WaveletLayer):
@@ -198,6 +206,8 @@ class WaveletTransform(_WaveletLayer):
         torch.Size([3, 8, 4])
     """
 
+    _compute, _operator = functions.wavelet_transform, functions.WAVELET_TRANSFORM
+
     def __init__(
         self,
         n_scales: int | None = None,
@@ -208,12 +218,10 @@ class WaveletTransform(_WaveletLayer):
         *,
         scales: ArrayLike | None = None,
         learn_scales: bool = True,
+        node_dim: int | None = None,
     ) -> None:
         options = {"kernel": kernel, "laplacian": laplacian, "order": order, "lmax": lmax}
-        super().__init__(learn_scales, scales, n_scales=n_scales, **options)
-
-    def _compute(self, graph: Graph, x: Tensor, *values: Any) -> Tensor:
-        return Wavelets(graph, scales=values[0], **self._options).analysis(x)
+        super().__init__(node_dim, learn_scales, scales, n_scales=n_scales, **options)
 
 
 class SparseRecovery(_WaveletLayer):
@@ -226,7 +234,7 @@ class SparseRecovery(_WaveletLayer):
         p: Use :func:`wavelet_mixed_norm` with this exponent and ``eps`` instead, without λ.
         learn_scales: Whether the wavelets' scales are parameters too.
         tol: As in :func:`wavelet_lasso`.
-        n_scales, kernel, laplacian, order, lmax: As in :class:`WaveletTransform`.
+        n_scales, kernel, laplacian, order, lmax, node_dim: As in :class:`WaveletTransform`.
 
     Example:
         >>> x = torch.tensor([1.0, math.nan, 1.0])
@@ -236,6 +244,7 @@ class SparseRecovery(_WaveletLayer):
 
     log_lam: Tensor
     log_tau: Tensor
+    _compute, _operator = functions.sparse_recovery, functions.SPARSE_RECOVERY
 
     def __init__(
         self,
@@ -252,9 +261,10 @@ class SparseRecovery(_WaveletLayer):
         laplacian: str = "combinatorial",
         order: int | None = None,
         lmax: float | None = None,
+        node_dim: int | None = None,
     ) -> None:
         options = {"kernel": kernel, "laplacian": laplacian, "order": order, "lmax": lmax}
-        super().__init__(learn_scales, None, n_scales=n_scales, **options)
+        super().__init__(node_dim, learn_scales, None, n_scales=n_scales, **options)
         self.steps = None if steps is None else checks.require_count(steps, "steps", 1)
         self.p, self.eps, self.tol = p, eps, tol
         self._add("log_lam", _LAM.logarithm(lam, ()), learns=p is None)
@@ -270,29 +280,25 @@ class SparseRecovery(_WaveletLayer):
         """The present weight of each scale."""
         return _TAU.value(self.log_tau)
 
-    @operation
     def forward(
         self,
         x: Tensor,
-        graph: Any,
+        graph: Any = None,
         edge_weight: Tensor | None = None,
         batch: Tensor | None = None,
         *,
+        edge_index: Any = None,
         mask: Tensor | None = None,
     ) -> Tensor:
         """As for the other layers. ``mask``, ``(N,)`` or like ``x``, marks the known values."""
         if mask is not None:
-            mask = checks.as_mask(mask, x)
-            x = torch.where(mask.view(*mask.shape, *[1] * (x.ndim - mask.ndim)), x, math.nan)
-        return super().forward(x, graph, edge_weight, batch)
+            x = checks.as_floats(x, "x")
+            axis, mask = self._node_axis(x), checks.as_tensor(mask, "mask", x.device)
+            mask = checks.as_mask(mask, x.movedim(axis, 0) if mask.ndim == 1 else x)
+            mask = mask.view(-1, *[1] * (x.ndim - axis - 1)) if mask.ndim == 1 else mask
+            x = torch.where(mask, x, math.nan)
+        return super().forward(x, graph, edge_weight, batch, edge_index=edge_index)
 
-    def _values(self) -> tuple[Any, ...]:
-        return self.scales, self.lam, self.tau
-
-    def _compute(self, graph: Graph, x: Tensor, *values: Any) -> Tensor:
-        scales, lam, tau = values
-        problem = Wavelets(graph, scales=scales, **self._options), x, ~x.isnan()
-        options: dict[str, Any] = {"tau": tau, "tol": self.tol, "steps": self.steps}
-        if self.p is None:
-            return wavelet_lasso(*problem, lam, **options).signal
-        return wavelet_mixed_norm(*problem, self.p, self.eps, **options).signal
+    def _arguments(self) -> tuple[Any, ...]:
+        penalty = self.lam, self.tau, self.p, _as_tensor(self.eps)
+        return *penalty, self.tol, self.steps, *super()._arguments()
