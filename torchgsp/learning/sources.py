@@ -44,7 +44,7 @@ class Sources(NamedTuple):
 def as_sources(graph: Graph, labels: ArrayLike) -> Sources:
     """Check a vector of classes, with -1 for an unlabelled node."""
     labels = checks.as_integers(labels, "labels", require_graph(graph).device)
-    checks.require_shape(labels, "labels", (graph.num_nodes,), "one label for each node")
+    labels = checks.as_vector(labels, "labels", graph.num_nodes, "one label for each node")
     checks.require_between(labels, "labels", -1, rule="classes start at 0, and -1 is unlabelled")
     nodes = (labels >= 0).nonzero()[:, 0]
     classes = structure_of(graph).distinct(labels[nodes])

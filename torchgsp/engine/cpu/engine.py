@@ -11,7 +11,7 @@ from torch import Tensor
 from torchgsp.engine import ordering
 from torchgsp.engine.base import Engine, Operator
 from torchgsp.engine.cpu import graph_kernels, kernels, lanczos_kernels
-from torchgsp.engine.cpu.lanes import HEIGHT
+from torchgsp.engine.cpu.lanes import AHEAD, HEIGHT
 from torchgsp.engine.cpu.launch import launch
 from torchgsp.engine.indexing import index_dtype
 from torchgsp.engine.memory import allocate
@@ -52,6 +52,7 @@ class CpuEngine(Engine):
         size = HEIGHT * int(self._pointers[-1])
         # Padding points at its own slice, which is in cache anyway.
         rows = torch.arange(self.num_rows, dtype=torch.int32, device=_CPU).view(-1, HEIGHT)
+        lengths[-1] += AHEAD
         self._columns = torch.from_numpy(rows.numpy().repeat(lengths.numpy(), 0)).view(-1)
         self.slots = allocate((size + self.num_rows,), index_dtype(self.num_slots), _CPU)
         self.slots[:size], self.slots[size:] = self.num_slots, self._diagonal_slots()
@@ -72,8 +73,8 @@ class CpuEngine(Engine):
 
     def _find_bands(self) -> Tensor:
         """Cut the slices into bands that touch only the bands beside them."""
-        columns = np.append(self._columns.numpy(), np.int32(0))
-        furthest = np.maximum.reduceat(columns, HEIGHT * self._pointers.numpy()[:-1]) // HEIGHT
+        starts = HEIGHT * self._pointers.numpy()
+        furthest = np.maximum.reduceat(self._columns.numpy(), starts)[:-1] // HEIGHT
         reach, bands = np.maximum.accumulate(furthest), [0, _LEAST_BAND]
         while bands[-1] < self._slices:
             bands.append(max(reach[bands[-1] - 1] + 1, bands[-1] + _LEAST_BAND))

@@ -15,6 +15,7 @@ from torchgsp.engine.cpu.lanes import (
     gather,
     is_zero,
     larger,
+    prefetch,
     put_row,
     ratio,
     select,
@@ -67,6 +68,7 @@ def product(matrix: Matrix, x: Block, s: int) -> Lanes:
     """Return slice ``s`` of ``A @ x``."""
     total = by_row(x, matrix.entries, matrix.pointers[matrix.slices] + s) * x[s]
     for group in range(matrix.pointers[s], matrix.pointers[s + 1]):
+        prefetch(x, matrix.columns, group)
         total += by_row(x, matrix.entries, group) * gather(x, matrix.columns, group)
     return total
 
@@ -238,6 +240,7 @@ def add_entry_products(matrix: Matrix, like: Block, count: int, u: Pointer, v: P
             total = filled(like, 0.0)
             for k in range(count):
                 neighbours = gather(block_at(like, v[k]), matrix.columns, group)
+                prefetch(block_at(like, v[k]), matrix.columns, group)
                 total += block_at(like, u[k])[s] * neighbours
             add_row_sums(total, matrix.entries, group)
         total = filled(like, 0.0)

@@ -17,6 +17,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 HEIGHT = 4
+# How many groups ahead a gather's rows are asked for. It halves the time on a power-law graph.
+AHEAD = 10
 _INT = ir.IntType(32)
 _Emit = Callable[..., Any]
 
@@ -63,25 +65,27 @@ class _Emitter:
             return self.ir.uitofp(value, target)
         return (self.ir.fpext if element == ir.DoubleType() else self.ir.fptrunc)(value, target)
 
-    def _address(self, pointer: Any, index: Any, count: int) -> Any:
+    def address(self, pointer: Any, index: Any, count: int) -> Any:
         first = self.ir.gep(pointer, [self.ir.mul(index, index.type(count))])
         return self.ir.bitcast(first, ir.VectorType(pointer.type.pointee, count).as_pointer())
 
     def load(self, pointer: Any, index: Any, count: int) -> Any:
         """Load run number ``index`` of ``count`` elements."""
-        loaded = self.ir.load(self._address(pointer, index, count), align=1)
+        loaded = self.ir.load(self.address(pointer, index, count), align=1)
         return self.convert(loaded, self.vector.element)
 
     def store(self, pointer: Any, index: Any, value: Any) -> None:
-        address = self._address(pointer, index, value.type.count)
+        address = self.address(pointer, index, value.type.count)
         self.ir.store(self.convert(value, pointer.type.pointee), address, align=1)
+
+    def members(self, indices: Any, group: Any) -> list[Any]:
+        first = self.ir.gep(indices, [self.ir.mul(group, group.type(HEIGHT))])
+        loaded = (self.ir.load(self.ir.gep(first, [_INT(k)])) for k in range(HEIGHT))
+        return [self.ir.zext(index, group.type) for index in loaded]
 
     def gather(self, pointer: Any, indices: Any, group: Any, count: int) -> Any:
         """Load the runs that one group of ``HEIGHT`` indices names, end to end."""
-        first, runs = self.ir.mul(group, group.type(HEIGHT)), []
-        for k in range(HEIGHT):
-            index = self.ir.load(self.ir.gep(indices, [self.ir.add(first, group.type(k))]))
-            runs.append(self.load(pointer, self.ir.zext(index, group.type), count))
+        runs = [self.load(pointer, index, count) for index in self.members(indices, group)]
         while len(runs) > 1:
             pairs = zip(runs[::2], runs[1::2], strict=True)
             runs = [self.shuffle(low, range(2 * low.type.count), high) for low, high in pairs]
@@ -153,6 +157,20 @@ def block_at(e: _Emitter, like: Any, address: Any) -> Any:
 def gather(e: _Emitter, block: Any, rows: Any, group: Any) -> Any:
     """Return the rows that one group of ``rows`` names."""
     return e.gather(block, rows, group, e.width)
+
+
+@_primitive(types.void)
+def prefetch(e: _Emitter, block: Any, rows: Any, group: Any) -> None:
+    """Ask for the rows of a later :func:`gather`. Narrow blocks stay in cache without that."""
+    if e.width * (8 if block.type.pointee == ir.DoubleType() else 4) < 32:
+        return
+    byte = ir.IntType(8).as_pointer()
+    hint = e.ir.module.declare_intrinsic(
+        "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
+    )
+    for row in e.members(rows, e.ir.add(group, group.type(AHEAD))):
+        address = e.ir.bitcast(e.address(block, row, e.width), byte)
+        e.ir.call(hint, [address, _INT(0), _INT(3), _INT(1)])
 
 
 @_primitive(Lanes)
