@@ -102,9 +102,9 @@ def _direct(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extensio
             f"a random walk needs about {longest_walk:.0e} steps to reach a known value, which "
             "float64 cannot resolve; add known values, or narrow the range of the weights"
         )
-    strict = replace(
-        stopping, rtol=stopping.rtol / longest_walk, condition=2 * longest_walk, weight=weight
-    )
+    # The condition number is at most twice the longest walk, which was doubled for safety.
+    rtol = stopping.rtol / longest_walk
+    strict = replace(stopping, rtol=rtol, condition=longest_walk, weight=weight)
     return lambda known: solve(system, matrix @ (known / scale), strict).x * scale
 
 

@@ -188,6 +188,10 @@ class BlockSolve:
         """Return how many would do, or 0 if conjugate gradient is the better method."""
         if not self._engine.is_geometric or self._stopping.condition > CHEBYSHEV_CONDITION:
             return 0
+        # With no shift, the spectrum is sparse at its low end, which conjugate gradient exploits.
+        # It then takes half the steps, and only in wide blocks are they twice as dear.
+        if self._system.shift == 0 and self._damping.shape[1] < 8:
+            return 0
         most = 1 / _SINGLE_PRECISION_REDUCTION if dtype == torch.float32 else 1e16
         steps = chebyshev_steps(self._radius, min(1.1 * reduction, most))
         return steps if steps <= self._limit - self.iterations else 0

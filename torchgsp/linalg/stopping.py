@@ -19,7 +19,7 @@ class Stopping:
 
     Attributes:
         rtol: The tolerance on the true residual, which is always computed in float64.
-        condition: An upper bound on the condition number.
+        condition: The condition number, or a little more. It decides the speed alone.
         single: Whether the caller's results are float32, so that iterations may start in it.
         aim: A smaller tolerance to iterate towards, without insisting on it.
         weight: A factor for each node's row in both norms.
