@@ -7,7 +7,6 @@ from torchgsp.engine.memory import allocate, require_memory
 from torchgsp.engine.numerics import (
     differs,
     exact_product,
-    is_transformed,
     opaque,
     root,
     without_autocast,
@@ -16,6 +15,7 @@ from torchgsp.engine.numerics import (
 from torchgsp.engine.selection import engine_type
 from torchgsp.engine.sparse import sparse_csr
 from torchgsp.engine.structure import MAX_NODES, Structure
+from torchgsp.engine.transforms import untraced
 
 __all__ = [
     "MAX_NODES",
@@ -30,7 +30,6 @@ __all__ = [
     "engine_type",
     "exact_product",
     "gather",
-    "is_transformed",
     "opaque",
     "require_memory",
     "root",
@@ -38,6 +37,7 @@ __all__ = [
     "scatter_sum",
     "sparse_csr",
     "step_scalars",
+    "untraced",
     "without_autocast",
     "working_dtype",
 ]

@@ -17,8 +17,8 @@ from torchgsp.graph import (
     as_finite_signal,
     as_signal,
     is_empty,
-    operation,
 )
+from torchgsp.graph.operation import operation_on
 from torchgsp.linalg import Stopping, System, solve, solve_sweep
 
 MAX_ALPHA = 1e10
@@ -55,7 +55,7 @@ def _decades(adjacency: Adjacency) -> float:
     return float(adjacency.structure.peak(adjacency.mass.log10().abs()))
 
 
-@operation
+@operation_on("y", "initial")
 def ssl_filter(
     graph: Graph,
     y: ArrayLike,
@@ -106,7 +106,7 @@ def ssl_filter(
     return filtered.to(y.dtype).view(y.shape)
 
 
-@operation
+@operation_on("y")
 def ssl_sweep(
     graph: Graph,
     y: ArrayLike,

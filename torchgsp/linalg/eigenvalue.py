@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgsp.engine import untraced
 from torchgsp.linalg.implicit import solve
 from torchgsp.linalg.lanczos import Lanczos
 from torchgsp.linalg.linear_solve import System
@@ -37,6 +38,7 @@ class _Value(torch.autograd.Function):
         ctx.save_for_backward(values)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         structure = ctx.matrix.structure
         vector = _Vector.apply(*ctx.saved_tensors, ctx.matrix, ctx.run)
@@ -54,6 +56,7 @@ class _Vector(_Value):
         return run.vector.clone()
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         inputs = *ctx.saved_tensors, ctx.matrix, ctx.run
         structure, value, vector = (
