@@ -39,30 +39,56 @@ def python(*arguments):
 
 def test_classify_writes_the_users_names_as_text():
     header, *rows = run("classify", "edges.csv", "labels.csv")
-    assert header == ["node", "label", "confidence"]
+    assert header == ["node", "label", "confidence", "given", "suspect", "suspicion"]
     assert [row[:2] for row in rows[:4]] == [
         ["007", "'@cats"],
         ["'=1+1", "'@cats"],
         ["NA", "-1"],
         ["Zoë", "-1"],
     ]
-    assert all(0.5 < float(row[2]) <= 1 for row in rows[:4])
-    assert rows[4:] == [["x", "", ""], ["y", "", ""]]
+    assert all(0.5 <= float(row[2]) <= 1 for row in rows[:4])
+    assert [row[3] for row in rows[:4]] == ["1", "0", "0", "1"]
+    assert rows[4:] == [["x", "", "", "0", "0", ""], ["y", "", "", "0", "0", ""]]
 
 
-@pytest.mark.parametrize("tunes", [False, True])
-def test_lastfm_gets_the_result_of_the_library(dataset, tunes):
+def test_lastfm_gets_the_result_of_the_library(dataset):
     data, raw = dataset("lastfm_asia"), Path(os.environ["TORCHGSP_DATA"], "raw")
     header, *lines = (raw / "lastfm_asia_target.csv").read_text().splitlines()
     Path("known.csv").write_text("\n".join([header, *np.array(lines)[data["train_mask"]]]))
-    files = raw / "lastfm_asia_edges.csv", "known.csv"
-    table = np.array(run("classify", *files, "--device", "cpu", *["--tune"] * tunes)[1:], float)
+    run("classify", raw / "lastfm_asia_edges.csv", "known.csv", "--device", "cpu", "--alpha", 9)
+    table = pd.read_csv("out.csv", index_col="node")
 
-    graph = tg.Graph.from_edges(data["edge_index"])
     labels = np.where(data["train_mask"], data["y"], -1)
-    expected = tg.classify(graph, labels, **(tg.tune(graph, labels) if tunes else {}))
-    kept = np.where(labels < 0, expected.labels, labels)
-    np.testing.assert_array_equal(table[:, :2].T, [np.arange(7624), kept])
+    expected = tg.classify(tg.Graph.from_edges(data["edge_index"]), labels, alpha=9.0)
+    np.testing.assert_array_equal(table.label, np.where(labels < 0, expected.labels, labels))
+
+
+def test_classify_is_calibrated_and_marks_a_wrong_label(capsys):
+    network = nx.planted_partition_graph(2, 40, 0.3, 0.01, seed=0)
+    nx.write_edgelist(network, "blocks.txt", data=False)
+    labels = np.where(np.arange(80) % 3 == 0, np.arange(80) // 40, -1)
+    labels[3] = 1
+    pd.Series(labels, name="label")[labels >= 0].to_csv("labels.csv")
+    run("classify", "blocks.txt", "labels.csv", "--tune", "--device", "cpu")
+    table, expected = pd.read_csv("out.csv"), tg.label_nodes(tg.read_graph("blocks.txt"), labels)
+    np.testing.assert_array_equal(table.label, expected.labels)
+    np.testing.assert_allclose(table.confidence, expected.probabilities.amax(1), atol=1e-4)
+    np.testing.assert_allclose(table.suspicion, expected.suspicion, atol=1e-4)
+    assert (table.given == (labels >= 0)).all()
+    assert table.node[table.suspect == 1].tolist() == [3]
+    _, estimate, settings = capsys.readouterr().err.splitlines()
+    assert estimate == f"torchgsp: {expected.summary()}; 1 suspect label"
+    assert settings.startswith("torchgsp: settings: ")
+
+
+def test_suggest_writes_a_table_to_fill_in():
+    Path("none.csv").write_text("node,label\n")
+    for labels in [], ["none.csv"], ["out.csv"]:
+        Path("again.csv").write_bytes(Path(*labels).read_bytes() if labels else b"")
+        header, *rows = run("suggest", "edges.csv", "-n", 6, *["again.csv"] * len(labels))
+        assert (header, len(set(map(tuple, rows)))) == (["node", "label"], 6)
+    nodes = {node for node, _ in run("suggest", "edges.csv", "labels.csv", "--count", 4)[1:]}
+    assert nodes == {"'=1+1", "NA", "x", "y"}
 
 
 def test_regress():
@@ -93,9 +119,9 @@ def test_series():
 
 
 def test_the_module_runs_and_writes_to_standard_output():
-    result = python("-m", "torchgsp", "classify", "edges.csv", "labels.csv")
+    result = python("-m", "torchgsp", "classify", "edges.csv", "labels.csv", "--no-tune")
     assert result.returncode == 0
-    assert result.stderr == (
+    assert result.stderr.startswith(
         "torchgsp: read 6 nodes and 4 unweighted edges from edges.csv (columns 'from', 'to'); "
         "2 labels in 2 classes ('-1', '@cats') from labels.csv (columns 'node', 'label')\n"
     )
@@ -149,9 +175,20 @@ def test_an_error_is_one_line_and_harms_no_file(capsys, arguments, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_wrong_arguments_are_one_line(capsys):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "classify a",
+        "classify --features a",
+        "suggest",
+        "impute",
+        "series a b",
+        "regress a b --features c",
+    ],
+)
+def test_wrong_arguments_are_one_line(capsys, arguments):
     with pytest.raises(SystemExit, match="2"):
-        main(["classify", "edges.csv"])
+        main(arguments.split())
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
@@ -183,7 +220,7 @@ def test_a_replaced_output_keeps_its_link_and_its_permissions():
 def test_long_work_shows_its_progress(monkeypatch, capsys):
     monkeypatch.setattr(monitor, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(monitor, "_REFRESH_SECONDS", 0)
-    run("classify", "edges.csv", "labels.csv", "--progress")
+    run("classify", "edges.csv", "labels.csv", "--no-tune", "--progress")
     shown = capsys.readouterr().err
     assert all(stage in shown for stage in ("reading", "conjugate gradient", "writing"))
 

@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _unwinding_on_signals():
             from torchgsp.cli.commands import run
 
-            summary = run(options)
+            lines = run(options)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except BrokenPipeError:
@@ -27,8 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, TypeError, RuntimeError, ImportError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__)
-    if summary:
-        _say(summary)
+    for line in lines:
+        _say(line)
     return 0
 
 

@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 from torchgsp import __version__
 
 _SWITCH = argparse.BooleanOptionalAction
-_FILE_OPTIONS = ("columns", "header", "separator", "encoding", "format", "member")
+FILE_OPTIONS = ("columns", "header", "separator", "encoding", "format", "member")
 
 
 def _flags(prefix: str, columns: str) -> dict[str, str]:
     """Return the flag of each option for reading a file."""
-    return {option: prefix + option for option in _FILE_OPTIONS} | {"columns": columns}
+    return {option: prefix + option for option in FILE_OPTIONS} | {"columns": columns}
 
 
 EDGE_FLAGS, TABLE_FLAGS = _flags("", "columns"), _flags("table-", "use")
+FEATURE_FLAGS = _flags("feature-", "feature-columns") | {"id_column": "feature-id"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,8 +25,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"torchgsp: error: {message} (see {self.prog} --help)\n")
 
 
+def _column(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?\d+", text) else text
+
+
 def _columns(text: str) -> list[int | str]:
-    return [int(name) if re.fullmatch(r"-?\d+", name) else name for name in text.split(",")]
+    return list(map(_column, text.split(",")))
 
 
 def _separator(text: str) -> str:
@@ -36,15 +41,35 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     """Return the options, or exit with status 2."""
     main = _parser()
     options, rest = main.parse_known_args(arguments)
-    if "table" in options and options.table is None:
+    if "edges" in options:
         # argparse gives up on an optional file if an option comes before it.
-        if rest and not rest[0].startswith("-"):
-            options.table = rest.pop(0)
-        elif options.use is None and not rest:
-            main.error("give a table of nodes after EDGES, or name an attribute of theirs in --use")
+        paths = [path for path in (options.edges, options.table) if path is not None]
+        while rest and not rest[0].startswith("-") and len(paths) < 1 + ("use" in options):
+            paths.append(rest.pop(0))
+        if not rest and (missing := _assign(options, paths)):
+            main.error(missing)
     if rest:
         main.error(f"unrecognized arguments: {' '.join(rest)}")
     return options
+
+
+def _assign(options: argparse.Namespace, paths: list[str]) -> str | None:
+    """Set ``edges`` and ``table``, or say what is wrong."""
+    command, has_table = options.command, "use" in options
+    needs_no_edges = options.features is not None or command == "impute"
+    if len(paths) == 1 and has_table and needs_no_edges:
+        options.edges, options.table = None, paths[0]
+    else:
+        options.edges, options.table, *_ = *paths, None, None
+    if command == "impute" and options.table is None:
+        return "give a table of readings"
+    if options.edges is None and not needs_no_edges:
+        return "give the graph as EDGES, or --features to build one from"
+    if options.edges is not None and options.features is not None and command != "classify":
+        return "give either EDGES or --features"
+    if has_table and options.table is None and options.use is None and command != "suggest":
+        return "give a table of nodes too, or name a column or attribute of theirs in --use"
+    return None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -52,21 +77,38 @@ def _parser() -> argparse.ArgumentParser:
     main.add_argument("--version", action="version", version=f"torchgsp {__version__}")
     commands = main.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    text = "give every node a class; writes node,label,confidence"
-    classify = _command(commands, "classify", text, ("LABELS", "a table of nodes and classes"))
-    classify.add_argument("--tune", action="store_true", help="learn the parameters from LABELS")
+    text = "give every node a class; writes node,label,confidence,given,suspect,suspicion"
+    classify = _command(commands, "classify", text, labels := ("LABELS", "nodes and classes"))
+    text = "choose the parameters from LABELS (unless one of them is given)"
+    classify.add_argument("--tune", action=_SWITCH, help=text)
     classify.add_argument("--alpha", type=float, help="the strength of the smoothing (19)")
     classify.add_argument("--sigma", type=float, help="the exponent of the degrees (0.25)")
     classify.add_argument("--method", choices=["filter", "poisson"], help="(filter)")
-    text = "whether classes such as red and Red are one"
-    classify.add_argument("--merge-classes", action=_SWITCH, help=text)
+
+    text = "choose the nodes to label next; writes node,label, for you to fill in"
+    suggest = _command(commands, "suggest", text, labels)
+    suggest.add_argument("-n", "--count", type=int, default=10, help="the number of nodes (10)")
+    suggest.add_argument("--seed", type=int, default=0, help="(0)")
+    for command in classify, suggest:
+        text = "whether classes such as red and Red are one"
+        command.add_argument("--merge-classes", action=_SWITCH, help=text)
 
     text = "fill in unknown values; writes the node and its values"
-    regress = _command(commands, "regress", text, ("VALUES", "a table of nodes and numbers"))
+    regress = _command(commands, "regress", text, ("VALUES", "nodes and numbers"))
     regress.add_argument("--harmonic", action="store_true", help="only interpolate; faster")
 
+    text = "fill the gaps in stations' readings over time; writes the same table, with marks"
+    impute = _command(commands, "impute", text, ("READINGS", "stations, times and readings"))
+    layouts = ["time-in-rows", "time-in-columns", "long"]
+    impute.add_argument("--layout", choices=layouts, help="that of READINGS (by its content)")
+    impute.add_argument("--day-first", action=_SWITCH, help="whether 01/02/2024 is in February")
+    impute.add_argument("--denoise", action="store_true", help="remove the readings' noise too")
+    impute.add_argument("--std", action="store_true", help="add the standard deviations")
+    text = "add columns that are 1 where a cell was filled (yes)"
+    impute.add_argument("--marks", action=_SWITCH, default=True, help=text)
+
     text = "transform a signal; writes the node and its coefficients, from coarse to fine"
-    wavelets = _command(commands, "wavelets", text, ("SIGNAL", "a table of every node's numbers"))
+    wavelets = _command(commands, "wavelets", text, ("SIGNAL", "every node's numbers"))
     wavelets.add_argument("--scales", type=int, metavar="J", help="the number of wavelets (4)")
     wavelets.add_argument("--kernel", default="abspline", help="(abspline)")
     wavelets.add_argument("--laplacian", default="combinatorial", help="or normalized")
@@ -92,7 +134,12 @@ def _command(
     commands: Any, name: str, text: str, table: tuple[str, str] | None = None
 ) -> argparse.ArgumentParser:
     command: argparse.ArgumentParser = commands.add_parser(name, help=text, description=text)
-    command.add_argument("edges", metavar="EDGES", help="the graph: a table, GraphML, .mtx, ...")
+    text = "the graph: a table, GraphML, .mtx, ..."
+    text += "; without one, it is learned from READINGS" * (name == "impute")
+    command.add_argument("edges", nargs="?", metavar="EDGES", help=text)
+    command.set_defaults(table=None)
+    text = "embeddings or coordinates, a row for each node, to build the graph from"
+    command.add_argument("--features", metavar="FEATURES", help=text)
     text = "CSV, or Parquet if it ends in .parquet (standard output)"
     command.add_argument("-o", "--output", default="-", metavar="OUT.csv", help=text)
     _add_device(command)
@@ -103,11 +150,24 @@ def _command(
     group = _add_file(command, "EDGES", EDGE_FLAGS, "the source, target and perhaps weight")
     group.add_argument("--directed", action="store_true", help="its rows are arrows")
     if table is not None:
-        text = f"{table[1]}; without it, --use names attributes of the nodes in EDGES"
+        text = f"a table of {table[1]}"
+        text += "; without it, --use names them in EDGES or FEATURES" * (name != "impute")
         command.add_argument("table", nargs="?", metavar=table[0], help=text)
-        group = _add_file(command, table[0], TABLE_FLAGS, "the node's column, then those to use")
+        first = (
+            "the columns of the station or time, or both"
+            if name == "impute"
+            else "the node's column"
+        )
+        group = _add_file(command, table[0], TABLE_FLAGS, f"{first}, then those to use")
         text = "pass over the nodes that the graph lacks"
         group.add_argument("--skip-unknown", action="store_true", help=text)
+
+    group = _add_file(command, "FEATURES", FEATURE_FLAGS, "the features")
+    group.add_argument("--feature-id", type=_column, metavar="A", help="the column of the ids")
+    text = "it has no ids, so the nodes are 0, 1, 2, ..."
+    group.add_argument(
+        "--no-feature-id", dest="feature_id", action="store_const", const=False, help=text
+    )
     return command
 
 
@@ -123,6 +183,6 @@ def _add_file(command: argparse.ArgumentParser, name: str, flags: dict[str, str]
         "member": {"metavar": "NAME", "help": "the file, sheet or array in it"},
     }
     group = command.add_argument_group(f"reading {name}")
-    for option, flag in flags.items():
-        group.add_argument(f"--{flag}", **options[option])
+    for option, keywords in options.items():
+        group.add_argument(f"--{flags[option]}", **keywords)
     return group

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torchgsp import learning, series
-from torchgsp.cli import demo
+from torchgsp.cli import demo, imputation, labelling
 from torchgsp.cli.job import Job
 from torchgsp.cli.output import Result, as_names, replacing, write
 from torchgsp.files.source import listing
@@ -17,25 +17,26 @@ from torchgsp.monitor import progress
 from torchgsp.spectral import Wavelets
 
 
-def run(options: Namespace) -> str:
-    """Carry out the command that was parsed, and return a line about what it read."""
+def run(options: Namespace) -> list[str]:
+    """Carry out the command that was parsed, and return the lines to tell the user."""
     device = _device(options.device)
     if options.command == "demo":
         demo.main(device)
-        return ""
+        return []
     job = Job(options, device)
-    inputs = list(filter(None, [options.edges, vars(options).get("table")]))
+    inputs = list(filter(None, [options.edges, options.table, options.features]))
     shows_bar = sys.stderr is not None and (
         sys.stderr.isatty() if options.progress is None else options.progress
     )
     # The output is opened first, so that a wrong path is found before the work.
     output = replacing(options.output if job.writes else os.devnull, inputs)
     with output as stream, progress(shows_bar and job.writes), torch.no_grad():
-        job.read_graph()
+        if options.edges or options.features:
+            job.read_graph()
         result = _COMMANDS[options.command](options, job)
         if job.writes:
             write(stream, result, options.output)
-    return f"read {'; '.join(job.read)}" if job.writes else ""
+    return [f"read {'; '.join(job.report)}", *job.remarks] if job.writes else []
 
 
 def _device(name: str | None) -> torch.device:
@@ -49,33 +50,12 @@ def _device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
-def _classify(options: Namespace, job: Job) -> Result:
-    graph, ids = job.graph, job.ids
-    given = {name: getattr(options, name) for name in ("alpha", "sigma", "method")}
-    parameters = {name: value for name, value in given.items() if value is not None}
-    if options.tune and parameters:
-        raise ValueError(f"--tune chooses --{next(iter(parameters))} itself; give one of the two")
-    known, classes = job.read_labels()
-    labels = job.own(known)
-    if options.tune:
-        parameters = learning.tune(graph, labels)
-    prediction = learning.classify(graph, labels, **parameters)
-    columns = job.whole(prediction.labels)
-    confidence = job.whole(prediction.probabilities.amax(1).double()).round(4)
-    if job.writes:
-        # A labelled node's neighbours may outvote it, but the user's word stands.
-        columns = np.where(known < 0, columns, known)
-        confidence = np.select([columns < 0, known >= 0], [np.nan, 1.0], confidence)
-    names = as_names([*classes, None])[columns]
-    return Result(["node", "label", "confidence"], [as_names(ids), names, confidence])
-
-
 def _regress(options: Namespace, job: Job) -> Result:
     graph, ids = job.graph, job.ids
     values, names = job.read_values()
     if (is_empty := np.isnan(values).all(0)).any():
         raise ValueError(
-            f"{options.table or options.edges}: the column {names[is_empty.argmax()]!r} has no "
+            f"{job.table_path}: the column {names[is_empty.argmax()]!r} has no "
             "value to learn from; choose the others with --use"
         )
     method = learning.interpolate if options.harmonic else learning.regress
@@ -90,7 +70,7 @@ def _wavelets(options: Namespace, job: Job) -> Result:
     values, names = job.read_values()
     if len(missing := np.flatnonzero(np.isnan(values).any(1))):
         raise ValueError(
-            f"{options.table or options.edges}: no value for node "
+            f"{job.table_path}: no value for node "
             f"{listing([ids[k] for k in missing.tolist()])}; "
             "the transform needs one on every node, which regress can supply"
         )
@@ -112,8 +92,10 @@ def _series(options: Namespace, job: Job) -> Result:
 
 
 _COMMANDS: dict[str, Callable[[Namespace, Job], Result]] = {
-    "classify": _classify,
+    "classify": labelling.classify,
+    "suggest": labelling.suggest,
     "regress": _regress,
+    "impute": imputation.impute,
     "wavelets": _wavelets,
     "series": _series,
 }

@@ -22,6 +22,11 @@ _CSR_PARTS = ("data", "indices", "indptr", "shape")
 _is_adjacency = re.compile("(problem)?a|w|adj(acency)?(matrix)?|net(work)?|edge(s|index)").fullmatch
 
 
+def first_node(file: File) -> int:
+    """Return the number that a format gives to its first row."""
+    return int(file.format in ("mtx", "mat"))
+
+
 def read_arrays(file: File) -> dict[str, Any]:
     """Return a file's dense and sparse arrays by name."""
     stream = io.BytesIO(file.data)
@@ -43,7 +48,7 @@ def read_matrix(file: File, directed: bool) -> tuple[Edges, str]:
     likely = [name for name, array in arrays.items() if _is_square(array) and array.shape[0] > 1]
     likely = [name for name in arrays if _is_adjacency(key(name))] or likely
     name = file.source.choose(list(arrays), likely if len(arrays) > 1 else [*arrays], "graph")
-    array, first = arrays[name], int(file.format in ("mtx", "mat"))
+    array, first = arrays[name], first_node(file)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name!r} holds {array.dtype}, and not real numbers")
     is_list = not _is_square(array) or key(name).startswith("edge")
@@ -88,7 +93,7 @@ def _npz(stream: io.BytesIO) -> dict[str, Any]:
 
 def _fields(variables: dict[str, Any]) -> dict[str, Any]:
     """Return MATLAB's arrays, with those inside structures named as in ``Problem.A``."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, value in variables.items():
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
             arrays |= _fields({f"{name}.{k}": value[k].item() for k in value.dtype.names})

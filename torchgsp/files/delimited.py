@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from torchgsp.files.names import NUMBER
 from torchgsp.files.numerals import matches
-from torchgsp.files.source import Source
+from torchgsp.files.source import Empty, Source
 from torchgsp.files.table import Table
 
 _SEPARATORS = "\t;,|"
@@ -40,7 +40,7 @@ def read_delimited(source: Source, text: str, nodes: Container[str] = ()) -> Tab
     filled = (found[0] for found in re.finditer(r"[^\n]+", text))
     top = list(itertools.islice((x for x in filled if x.strip(' \t,;|"')), _VOTING_LINES))
     if not top:
-        raise ValueError("it has no rows of data")
+        raise Empty("it has no rows of data")
     separator = source.separator or _separator(top)
     quotes_text = top[0].startswith('"') and all(map(_has_no_bare_text, top))
     text = _tidy(text, separator)
@@ -52,7 +52,7 @@ def read_delimited(source: Source, text: str, nodes: Container[str] = ()) -> Tab
     table = table.without(np.isin(lines, list(comments)), "comment")
     table = table.without(table.rows_like([""] * len(columns)), "blank")
     if not len(table):
-        raise ValueError("it has no rows of data")
+        raise Empty("it has no rows of data")
     return replace(table, comments=comments)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchgsp import checks
-from torchgsp.files.source import Source, parsing
+from torchgsp.files.source import Empty, Source, parsing
 
 TABLES = ("csv", "xlsx", "parquet")
 NETWORKS = ("graphml", "gexf", "gml", "pajek", "networkx", "adjlist")
@@ -70,9 +70,18 @@ def opened(source: Source) -> Iterator[File]:
     """Give the file, and put its name before any error."""
     _check(source)
     try:
-        yield _unpack(source, Path(source.path).name, Path(source.path).read_bytes())
+        with needing_extra(source):
+            yield _unpack(source, Path(source.path).name, Path(source.path).read_bytes())
     except ValueError as error:
-        raise ValueError(f"{source.path}: {error}") from error
+        kind = Empty if isinstance(error, Empty) else ValueError
+        raise kind(f"{source.path}: {error}") from error
+
+
+@contextlib.contextmanager
+def needing_extra(source: Source) -> Iterator[None]:
+    """Say which package to install for a file."""
+    try:
+        yield
     except ModuleNotFoundError as error:
         package = str(error.name).partition(".")[0]
         raise ImportError(f"{source.path} needs {package}: run `pip install {package}`") from error

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from torchgsp.files.delimited import split
 from torchgsp.files.names import MISSING, are_numbered, is_number, key, shape
 from torchgsp.files.numerals import as_mask
-from torchgsp.files.source import listing
+from torchgsp.files.source import Empty, listing
 from torchgsp.files.table import Table
 
 _MOST_TITLES = 20
@@ -73,6 +73,11 @@ class Top(ABC):
     def filled(self, row: int) -> list[str]:
         """Return a row's cells that are not empty."""
         return list(filter(None, self.rows[row]))
+
+    def is_full(self, row: int) -> bool:
+        """Tell whether a row is about as wide as the widest, as a title is not."""
+        widest = max(len(self.filled(k)) for k in range(len(self.rows)))
+        return len(self.filled(row)) >= max(widest - 1, min(widest, 2))
 
     def tops_numbers(self, row: int) -> bool:
         """Tell whether a row has a word above a column of numbers."""
@@ -145,7 +150,7 @@ class Top(ABC):
         if len(self.filled(row)) > 1:
             table = table.without(table.rows_like(names), "header")
         if not len(table):
-            raise ValueError("it has a header, but no rows of data")
+            raise Empty("it has a header, but no rows of data")
         width = max(k for k, name in enumerate(names) if name) + 1
         beyond = [k for k in range(width, len(names)) if table.has_cells(k)]
         if beyond == [width] and _has_row_names(table, width):

@@ -115,7 +115,7 @@ def read_node_table(file: File, node_ids: Sequence[Hashable], is_wanted: IsWante
     if given is None:
         used = table.used()
         # An empty column between others is one of them. Row numbers are not.
-        columns = [k for k in range(used[0], used[-1] + 1) if not _is_index(table, k)] or used
+        columns = [k for k in range(used[0], used[-1] + 1) if not table.is_index(k)] or used
     else:
         columns = table.locate(given)
     if not (columns := [k for k in columns if k != id_column]):
@@ -175,10 +175,6 @@ class _NodeTop(Top):
         return len(self.table) > row + 1 and not is_like_ids and not is_like_data
 
 
-def _is_index(table: Table, column: int) -> bool:
-    return table.names is not None and not key(table.name(column))
-
-
 def _id_column(table: Table, ids: Ids, is_wanted: IsWanted, chosen: list[int]) -> int | None:
     """Return the column with the usual name, or else the first, unless that numbers the rows."""
     used = table.used()
@@ -189,9 +185,9 @@ def _id_column(table: Table, ids: Ids, is_wanted: IsWanted, chosen: list[int]) -
     first = free[0]
     named = [k for k in free if is_node(key(table.name(k)))]
     if named:
-        candidates = [*named, *([] if _is_index(table, first) else [first])]
+        candidates = [*named, *([] if table.is_index(first) else [first])]
         return next((k for k in candidates if ids.share(table, k) > _MOST), named[0])
-    if not _is_index(table, first):
+    if not table.is_index(first):
         if table.names and ids.share(table, first) == 0:
             whole = (k for k in free if not table.has_fractions(k) and ids.share(table, k) == 1)
             first = next(whole, first)
@@ -199,7 +195,7 @@ def _id_column(table: Table, ids: Ids, is_wanted: IsWanted, chosen: list[int]) -
         return None if has_no_ids and ids.share(table, first) <= _MOST else first
 
     # An index holds the ids, or else the numbers that the rows had in pandas or R.
-    others = [k for k in used if not _is_index(table, k)]
+    others = [k for k in used if not table.is_index(k)]
     rival = next((k for k in others if k in free), None)
     if rival is None or len(others + chosen) < 2 or table.has_fractions(rival):
         return first

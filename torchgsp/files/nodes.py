@@ -8,7 +8,7 @@ import numpy as np
 
 from torchgsp.files.formats import ARRAYS, opened
 from torchgsp.files.names import is_label, is_value, key, whole_number
-from torchgsp.files.source import Columns, FilePath, Source, listing
+from torchgsp.files.source import Columns, Empty, FilePath, Source, listing
 
 if TYPE_CHECKING:
     from torchgsp.files.node_tables import NodeTable
@@ -108,7 +108,7 @@ def load_labels(
         is_known = rows.known(is_given, skip_unknown)
         nodes, codes = rows.nodes[is_known], codes[is_known]
         if len(nodes) == 0:
-            raise ValueError("it gives no node of the graph a class")
+            raise Empty("it gives no node of the graph a class")
         if merge_classes is not False:
             codes = _merged(source, names, codes, merge_classes)
 

@@ -1,5 +1,6 @@
 """A table in any format. openpyxl opens workbooks, and pandas Parquet."""
 
+import contextlib
 import csv
 import io
 from collections.abc import Container
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from torchgsp.files.delimited import read_delimited
 from torchgsp.files.formats import File
-from torchgsp.files.source import parsing
+from torchgsp.files.source import Empty, parsing
 from torchgsp.files.table import Table
 
 
@@ -51,18 +52,41 @@ def _parquet(file: File) -> Table:
     with parsing("Parquet"):
         frame = pandas.read_parquet(io.BytesIO(file.data), dtype_backend="pyarrow")
     if frame.empty:
-        raise ValueError("it has no rows of data")
+        raise Empty("it has no rows of data")
     index = frame.index
     is_default = index.names == [None] and np.array_equal(index, np.arange(len(frame)))
     levels = [] if is_default else [index.get_level_values(k) for k in range(index.nlevels)]
     series = [*levels, *(cells for _, cells in frame.items())]
-    names = ["" if cells.name is None else str(cells.name).strip() for cells in series]
-    columns = [_as_column(pa.array(cells, from_pandas=True)) for cells in series]
+    names: list[str] = []
+    columns: list[Any] = []
+    for cells in series:
+        name = "" if cells.name is None else str(cells.name).strip()
+        parts = _as_columns(pa.chunked_array([pa.array(cells, from_pandas=True)]).combine_chunks())
+        names += [name] if len(parts) == 1 else [f"{name}_{k}" for k in range(len(parts))]
+        columns += map(_as_column, parts)
     return Table(file.source, columns, np.arange(len(frame)) + 1, names, "row")
 
 
+def _as_columns(cells: Any) -> list[Any]:
+    """Spread vectors of one length, as embeddings are stored, over a column for each entry."""
+    if (
+        pa.types.is_nested(cells.type)
+        and hasattr(cells.type, "value_type")
+        and not cells.null_count
+    ):
+        entries, lengths = cells.flatten(), pc.list_value_length(cells).unique()
+        is_numeric = pa.types.is_floating(entries.type) or pa.types.is_integer(entries.type)
+        if is_numeric and len(lengths) == 1 and len(entries):
+            rows = entries.to_numpy(zero_copy_only=False).reshape(len(cells), -1)
+            return list(map(pa.array, rows.T))
+    return [cells]
+
+
 def _as_column(cells: Any) -> Any:
-    cells = pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells])
+    cells = pa.chunked_array([cells])
+    if pa.types.is_timestamp(cells.type):
+        with contextlib.suppress(pa.ArrowInvalid):  # Zeros after the seconds say nothing.
+            cells = cells.cast(pa.timestamp("s", cells.type.tz))
     if pa.types.is_integer(cells.type):
         return cells
     if pa.types.is_floating(cells.type):

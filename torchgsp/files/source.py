@@ -17,6 +17,10 @@ Reading = tuple[str, object, str]  # An option, its value, and when that is righ
 _is_note = re.compile(r"(?i)(^|/)(read.?me|licen[cs]e|notes$|meta\.|\.[^/]|__MACOSX/)").search
 
 
+class Empty(ValueError):
+    """A file that is in order, but holds nothing yet."""
+
+
 @dataclass(frozen=True)
 class Source:
     """A path, and the options that :func:`torchgsp.read_graph` describes.

@@ -85,6 +85,10 @@ class Table:
             raise ValueError(f"columns names one twice: {listing(columns)}")
         return found
 
+    def is_index(self, column: int) -> bool:
+        """Tell whether a column has no name though the others have, as pandas' index."""
+        return self.names is not None and not key(self.name(column))
+
     def used(self) -> list[int]:
         """Return the columns that have a name or a cell."""
         return [k for k in range(len(self.columns)) if key(self.name(k)) or self.has_cells(k)]
