@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
+from torchgsp.engine import Structure, gather
 from torchgsp.graph import Graph, adjacency_of, operation, require_graph
 from torchgsp.learning.label_filter import require_alpha, result_dtype
 from torchgsp.learning.poisson import poisson_probabilities
@@ -44,15 +45,17 @@ def classify(
     *,
     method: str = "filter",
     balance: ArrayLike = 0.0,
+    class_weight: ArrayLike | None = None,
     priors: ArrayLike | None = None,
     edge_weight: ArrayLike | None = None,
 ) -> Prediction:
     """Give every node the class ``argmax F``, where ``F`` is :func:`ssl_filter` of the labels.
 
-    The probabilities are the rows of ``F`` over their sums. They are within 1e-3 (1e-7 in float64)
-    on every node, even where ``F`` itself is far too small for floating point, and differentiable
-    in every parameter and the edge weights. As in the paper, a labelled node is classified like
-    any other, and its neighbours may outvote its label.
+    The probabilities are shares of the scores, ``F[i, k] / F[i].sum()``, and not chances of being
+    right: :func:`label_nodes` gives those. They are within 1e-3 (1e-7 in float64) on every node,
+    even where ``F`` itself is far too small for floating point, and differentiable in every
+    parameter and the edge weights. As in the paper, a labelled node is classified like any other,
+    and its neighbours may outvote its label.
 
     Args:
         graph: The graph. Results are float64 if it, or a tensor ``alpha`` or ``sigma``, is.
@@ -64,6 +67,7 @@ def classify(
             have among its component's labels, which suits very few labels.
         balance: Each label counts as its class's number of labels to the power ``-balance``, so 1
             gives every class the same say.
+        class_weight: A factor on the labels of each class, in rising order.
         priors: The relative sizes of the classes that have labels, in rising order; in a batch,
             perhaps a row for each graph. The predicted classes are brought close to them.
         edge_weight: Weights to use instead of the graph's own, such as those from :func:`tune`.
@@ -96,6 +100,9 @@ def classify(
     sizes = None if priors is None else as_priors(priors, classes, structure)
     if balance.requires_grad or balance != 0:
         sources = sources.balanced(structure, balance)
+    if class_weight is not None:
+        factors = gather(_as_class_weight(class_weight, classes, structure), sources.columns)
+        sources = sources._replace(weights=sources.weights * factors)
 
     # Centring and reweighting both magnify the shares' errors.
     precision = dtype if method == "filter" and sizes is None else torch.float64
@@ -109,3 +116,11 @@ def classify(
         shares = torch.where(reached[:, None], normalise(shares * factors), shares)
     predicted = torch.where(reached, classes[shares.max(1).indices], -1)
     return Prediction(predicted, shares.to(dtype), classes)
+
+
+def _as_class_weight(class_weight: ArrayLike, classes: Tensor, structure: Structure) -> Tensor:
+    factors = checks.as_parameter(class_weight, "class_weight", classes.device)
+    meaning = "one factor for each class that has a label, in rising order"
+    checks.require_shape(factors, "class_weight", classes.shape, meaning)
+    checks.require_positive(factors, "class_weight")
+    return structure.parameter(factors, "class_weight")

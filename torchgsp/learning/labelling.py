@@ -4,21 +4,50 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import scipy
 import torch
 from torch import Tensor
 
 from torchgsp.checks import ArrayLike
-from torchgsp.graph import Graph, adjacency_of
+from torchgsp.engine import without_autocast
+from torchgsp.graph import Graph, adjacency_of, structure_of
+from torchgsp.learning.audit import ERROR_RATE, suspicions
+from torchgsp.learning.calibration import Calibration
 from torchgsp.learning.classification import Prediction, classify
-from torchgsp.learning.priors import normalise
-from torchgsp.learning.sources import as_sources
-from torchgsp.learning.tuning import tune
-from torchgsp.learning.validation import Validation
+from torchgsp.learning.decision import log_shares, typical_gap
+from torchgsp.learning.priors import as_priors, class_factors
+from torchgsp.learning.sources import Sources, as_sources
+from torchgsp.learning.tuning import Tuned, search
+from torchgsp.learning.validation import spread_sample
+from torchgsp.monitor import leading
+
+_FEW_HELD_OUT = 20
+_SAMPLED_NODES = 2048
+# Labels are seldom a fair sample of the nodes, so however many there are, they count as no more.
+_MOST_EVIDENCE = 600
+_LARGEST_LOG_DEGREE = 2.0
 
 
 @dataclass(frozen=True)
 class Labelling(Prediction):
-    """The result of :func:`label_nodes`."""
+    """The result of :func:`label_nodes`.
+
+    Attributes:
+        labels: ``(N,)``, the given labels, and a class for every other node; -1 if no path leads
+            to a label.
+        probabilities: ``(N, K)``, calibrated. A given label has 1, and a row of -1 is uniform.
+        classes: ``(K,)``, the class of each column: the distinct labels, in rising order.
+        accuracy: The expected share of the unlabelled nodes that are right. A -1 is wrong.
+        interval: The 90% interval of that share.
+        validated: The number of held-out labels that the estimate rests on.
+        suspicion: ``(N,)``, the probability that a given label is wrong; NaN where there is none.
+        settings: The arguments with which :func:`classify` gives the unlabelled nodes these classes.
+
+    Example:
+        >>> path = Graph.from_edges([[0, 1, 2], [1, 2, 3]])
+        >>> label_nodes(path, [0, -1, -1, 1]).interval
+        (0.05, 0.95)
+    """
 
     __module__ = "torchgsp"
 
@@ -29,14 +58,16 @@ class Labelling(Prediction):
     settings: dict[str, Any]
 
     def summary(self) -> str:
-        """Return the estimate of the accuracy as a sentence."""
+        """Return the estimate of the accuracy in one line, which says if it is only a guess."""
         low, high = self.interval
-        return (
-            f"estimated accuracy {self.accuracy:.0%} (90% interval {low:.0%} to {high:.0%}), "
-            f"from {self.validated} held-out labels"
-        )
+        estimate = f"estimated accuracy {self.accuracy:.0%} (90% interval {low:.0%} to {high:.0%})"
+        if self.validated >= _FEW_HELD_OUT:
+            return f"{estimate}, from {self.validated} held-out labels"
+        return f"{estimate}: too few labels to validate on ({self.validated} could be held out)"
 
 
+@without_autocast
+@torch.inference_mode(False)
 @torch.no_grad()
 def label_nodes(
     graph: Graph,
@@ -45,33 +76,102 @@ def label_nodes(
     priors: ArrayLike | None = None,
     features: ArrayLike | None = None,
 ) -> Labelling:
-    """Label every node, and say how far the result and the given labels can be trusted."""
-    sources = as_sources(graph, labels)
-    settings = tune(graph, labels, features) | ({} if priors is None else {"priors": priors})
-    found = classify(graph, labels, **settings)
-    shares, suspicion = found.probabilities, found.probabilities.sum(1) * math.nan
-    suspicion[sources.nodes], held = 0.0, 0
-    if len(sources.classes) > 1:
-        adjacency = adjacency_of(graph)
-        check = Validation(adjacency.structure, sources)
-        if held := len(check.held_out):
-            scores = check.scores(adjacency, *torch.tensor([30.0, 0.0]).double())
-            logs = (normalise(scores / sources.columns.bincount()) + 1e-3).log()
-            powers = torch.logspace(-0.5, 1.5, 30, device=graph.device)
-            truth = sources.columns[check.held_out]
-            fits = (powers[:, None, None] * logs).log_softmax(2)[:, range(held), truth]
-            best = fits.sum(1).argmax()
-            wrong = 0.1 / len(sources.classes)
-            suspicion[sources.nodes[check.held_out]] = (wrong / (wrong + fits[best].exp())).to(
-                shares
+    """Label every node, and say how far the result and the given labels can be trusted.
+
+    The classes are those of ``classify(graph, labels, **tune(graph, labels, features))``, with the
+    given labels kept. Each label is also predicted from the others. That calibrates the
+    probabilities, so that ``P(right | largest probability = p) ≈ p``, and shows which labels
+    disagree with the rest. The result has no gradients.
+
+    Args:
+        graph: The graph. A batch gets one set of parameters, and one estimate.
+        labels: ``(N,)`` integers, with -1 for an unlabelled node.
+        priors: The relative sizes of the classes, if they are known, as for :func:`classify`.
+        features: ``(N, ...)``, as for :func:`tune`.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> graph, truth = tg.generators.path(200), torch.arange(200) // 100
+        >>> labels = torch.where(torch.arange(200) % 5 == 2, truth, -1)
+        >>> labels[52] = 1  # A mistake.
+        >>> result = label_nodes(graph, labels)
+        >>> result.accuracy > 0.8, int(result.suspicion.nan_to_num().argmax())
+        (True, 52)
+    """
+    sources, structure = as_sources(graph, labels), structure_of(graph)
+    nodes, classes = sources.nodes, sources.classes
+    sizes = None if priors is None else as_priors(priors, classes, structure)
+    with leading("labelling") as task:
+        tuned = search(graph, sources, features)
+        settings = {} if tuned is None else dict(tuned.settings)
+        task.reach(0.6)
+        found = classify(graph, labels, **settings)
+        probabilities, reached = found.probabilities, found.labels >= 0
+        suspicion = probabilities.new_full((graph.num_nodes,), math.nan)
+        is_free = torch.ones_like(reached).index_fill_(0, nodes, False)
+        if tuned is None:
+            suspicion[nodes], predicted, confidence = ERROR_RATE, found.labels, 1.0
+        else:
+            task.reach(0.75)
+            log_degrees = _log_degrees(graph)
+            suspicion[nodes] = suspicions(tuned, log_degrees).to(suspicion)
+            if sizes is not None:
+                factors = class_factors(structure, probabilities.double(), reached, sizes)
+                factors = structure.by_node(factors).to(probabilities).expand_as(probabilities)
+                tuned = tuned._replace(scores=tuned.scores * factors[tuned.nodes].float().cpu())
+                probabilities, settings["priors"] = probabilities * factors, sizes
+            predicted = torch.where(reached, classes[probabilities.argmax(1)], -1)
+            probabilities, confidence = _calibrate(
+                probabilities, reached & is_free, log_degrees, sources, tuned
             )
-            shares = (powers[best] * (shares + 1e-3).log()).softmax(1)
-    shares[sources.nodes] = (sources.columns[:, None] == torch.arange(shares.shape[1])).to(shares)
-    predicted = found.labels.index_put((sources.nodes,), sources.classes[sources.columns])
-    confidence = shares.amax(1) * (predicted >= 0) if shares.numel() else 0 * predicted
-    accuracy = float(confidence[suspicion.isnan()].double().mean().nan_to_num(1.0))
-    margin = 0.82 / math.sqrt(held + 1)
-    interval = max(0.0, accuracy - margin), min(1.0, accuracy + margin)
+            probabilities[~reached] = 1 / len(classes)
+
+    probabilities[nodes] = 0
+    probabilities[nodes, sources.columns] = 1
+    predicted[nodes] = classes[sources.columns]
+    num_free, num_open = int(is_free.sum()), int((reached & is_free).sum())
+    validated = 0 if tuned is None else len(tuned.nodes)
+    share = num_open / num_free if num_free else 1.0
+    low, high = _interval(confidence, validated, num_open or math.inf)
     return Labelling(
-        predicted, shares, found.classes, accuracy, interval, held, suspicion, settings
+        predicted,
+        probabilities,
+        classes,
+        share * confidence,
+        (share * low, share * high),
+        validated,
+        suspicion,
+        settings,
     )
+
+
+def _log_degrees(graph: Graph) -> Tensor:
+    """Return the logarithm of each degree over the median."""
+    logs = adjacency_of(graph).mass.log().float()
+    return (logs - logs.median()).clamp_(-_LARGEST_LOG_DEGREE, _LARGEST_LOG_DEGREE)
+
+
+def _calibrate(
+    shares: Tensor, is_open: Tensor, log_degrees: Tensor, sources: Sources, tuned: Tuned
+) -> tuple[Tensor, float]:
+    """Return the probabilities, and the mean confidence of the nodes that were predicted."""
+    sample = shares[spread_sample(is_open, _SAMPLED_NODES)].float().cpu()
+    # Where nearly every node has a label, held-out ones stand in for the others.
+    sample = torch.cat([sample, tuned.scores[: max(0, _FEW_HELD_OUT - len(sample))]])
+    gap = float(typical_gap(log_shares(sample), sample.new_ones(len(sample), dtype=torch.bool)))
+    held_degrees = log_degrees[tuned.nodes].cpu()
+    calibration = Calibration.prior(gap, len(sources.nodes), len(sources.classes))
+    calibration = calibration.fitted(tuned.scores, held_degrees, tuned.truth)
+    probabilities = calibration.probabilities(shares, log_degrees)
+    confidences = probabilities.amax(1)[is_open]
+    if len(confidences) == 0:
+        confidences = calibration.probabilities(tuned.scores, held_degrees).amax(1)
+    return probabilities, float(confidences.double().mean().nan_to_num(1.0))
+
+
+def _interval(accuracy: float, validated: int, predicted: float) -> tuple[float, float]:
+    """Return the central 90% of a beta distribution, widened if need be to hold the estimate."""
+    evidence = 1 / (1 / validated + 1 / predicted + 1 / _MOST_EVIDENCE) if validated else 0.0
+    shape = 1 + evidence * accuracy, 1 + evidence * (1 - accuracy)
+    low, high = scipy.special.betaincinv(*shape, [0.05, 0.95]).round(4).tolist()
+    return min(low, accuracy), max(high, accuracy)

@@ -1,59 +1,48 @@
 """Choosing the classifier's parameters from the labelled nodes alone."""
 
-import itertools
-from collections.abc import Callable
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import without_autocast
-from torchgsp.graph import Adjacency, Graph, adjacency_of
-from torchgsp.learning.priors import class_factors, normalise
-from torchgsp.learning.reweighting import Reweighting
-from torchgsp.learning.search import Optimum, Prior, Values, minimise
-from torchgsp.learning.shares import label_shares
+from torchgsp.graph import Adjacency, Graph
+from torchgsp.learning.decision import Decision
+from torchgsp.learning.reweighting import Reweighting, Shape
 from torchgsp.learning.sources import Sources, as_sources
-from torchgsp.learning.validation import Validation
+from torchgsp.learning.validation import SIGMA, Solved, Validation
 from torchgsp.monitor import current_task, leading
 
-_FILTER = {"alpha": Prior(60, 0.6, 0.05, 2000), "sigma": Prior(0.15, 0.45, -0.25, 1.25, False)}
-_SHARPNESS = Prior(1.5, 1.5, 0.05, 16)
-_STRENGTH = Prior(0.5, 1.0, 1e-3, 30)
-_RELEVANCE = Prior(1, 0.7, 1e-3, 1e3)
-_BALANCE = Prior(0.75, 0.2, -0.5, 1.5, False)
-_TEMPERATURE = Prior(2, 0.7, 0.1, 1000)
-
-# With this many labels a class or fewer, validation misleads, and Poisson learning is best.
-_FEW_LABELS = 2
-_FOR_FEW_LABELS = {"alpha": 200.0, "sigma": 0.0, "method": "poisson"}
-# The share of labels that the loss takes for unpredictable, so that they do not steer it.
-_SURPRISES = 0.2
-_LEAST_SHARE = 1e-3
-# The evidence, in nats, that another method needs before it replaces the filter.
-_EVIDENCE = 3.0
-_CHEAP_EVALUATIONS = 20
-_SOLVES = 10
-_SOLVES_WITH_FEATURES = 25
+# The best alpha with one label a class. It falls with the square root of their number.
+_ALPHA_FOR_ONE_LABEL = 200.0
+_LOG_ALPHA_DEVIATION = 1.2
+_LARGEST_ALPHAS = (60.0, 2000.0)
+_NUM_ALPHAS = 6
+# The evidence, in nats, that other edge weights need before they replace those in hand.
+_EVIDENCE = 1.3
+_FOLDS = 8
+_FEWEST_COLUMNS = 32
+_ENOUGH_HELD_OUT = 1000
 
 
 @without_autocast
 @torch.inference_mode(False)
+@torch.no_grad()
 @leading("tuning")
 def tune(graph: Graph, labels: ArrayLike, features: ArrayLike | None = None) -> dict[str, Any]:
-    """Return arguments for :func:`classify`, chosen by gradient on a cross-validated loss.
+    """Return the arguments for :func:`classify` that best predict held-out labels.
 
-    It learns ``alpha``, ``sigma``, ``balance`` and, if the weights differ or there are features,
-    ``edge_weight``. It then takes Poisson learning, or the labels' frequencies as ``priors``, if
-    that clearly predicts the held-out labels better. With two labels a class or fewer there is
-    too little to validate on, and it returns Poisson learning with fixed parameters.
+    It minimises ``-Σ log p(label)`` over the held-out labels, under weak priors, in ``alpha``,
+    ``class_weight`` and, if the weights differ or there are features, ``edge_weight``.
+    :func:`label_nodes` calls it, and adds calibrated probabilities.
 
     Args:
         graph: The graph. A batch gets one set of parameters.
         labels: ``(N,)`` integers, with -1 for an unlabelled node.
         features: ``(N, ...)``. Edges between nodes that differ in the features that matter are
-            weakened.
+            weakened, if that helps.
 
     Example:
         >>> import torchgsp as tg
@@ -62,85 +51,86 @@ def tune(graph: Graph, labels: ArrayLike, features: ArrayLike | None = None) -> 
         >>> tg.classify(graph, labels, **tune(graph, labels)).labels.equal(truth)
         True
     """
-    sources, reweighting = as_sources(graph, labels), Reweighting(graph, features)
-    if len(sources.classes) < 2:
-        return {}
-    if len(sources.nodes) <= _FEW_LABELS * len(sources.classes):
-        return dict(_FOR_FEW_LABELS)
-    judge = _Judge(adjacency_of(graph).detached(), sources)
+    tuned = search(graph, as_sources(graph, labels), features)
+    return {} if tuned is None else tuned.settings
 
-    priors, solves, done = dict(_FILTER), _SOLVES, itertools.count()
-    if reweighting.is_weighted:
-        priors["sharpness"] = _SHARPNESS
-    if reweighting.features is not None:
-        priors["strength"], solves = _STRENGTH, _SOLVES_WITH_FEATURES
-        priors["relevance"] = _RELEVANCE._replace(shape=reweighting.features.shape[1:])
 
-    def loss(values: Values) -> Tensor:
-        current_task().reach(next(done) / solves)
-        adjacency = reweighting.adjacency(values)
-        scores = judge.validation.scores(adjacency, values["alpha"], values["sigma"])
-        # The parameters that need no solve are optimised out, and so add nothing to the gradient.
-        cost, cheap = judge.fit_filter(scores.detach())
-        live = judge.filter_loss(scores, cheap)
-        return live + (cost - live.detach())
+class Tuned(NamedTuple):
+    """Arguments for :func:`classify`, and what validation found under them.
 
-    values = minimise(loss, priors, solves).values
-    chosen = {name: float(values[name]) for name in _FILTER}
-    options = judge.best_method(reweighting.adjacency(values), values["alpha"], values["sigma"])
+    Attributes:
+        nodes, truth, scores: The held-out labels that others reach: their nodes, the columns of
+            their classes, and the ``(labels, K)`` scores that they get without their own vote.
+        adjacency, validation, solved, alphas: What the search ended with, for further use.
+    """
+
+    settings: dict[str, Any]
+    nodes: Tensor
+    truth: Tensor
+    scores: Tensor
+    adjacency: Adjacency
+    validation: Validation
+    solved: Solved
+    alphas: list[float]
+
+
+class _Trial(NamedTuple):
+    cost: float
+    index: int
+    shape: Shape
+    adjacency: Adjacency
+    solved: Solved
+    decision: Decision
+
+
+def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned | None:
+    """Try each shape of the weights at every alpha. Return ``None`` with fewer than two classes."""
+    reweighting, width = Reweighting(graph, features, sources), len(sources.classes)
+    if width < 2:
+        return None
+    folds = max(_FOLDS, _FEWEST_COLUMNS // width)
+    validation = Validation(sources, graph.num_nodes, folds, _ENOUGH_HELD_OUT)
+    truth, counts = validation.truth.cpu(), validation.counts.cpu()
+    alphas, penalties = _alphas(graph.num_nodes, len(sources.nodes), width)
+
+    def attempt(shape: Shape) -> _Trial:
+        adjacency = reweighting.adjacency(shape)
+        solved = validation.solve(adjacency, alphas)
+        scores = solved.scores().on_host()
+        decision = Decision(scores, truth, counts)
+        cost, index = (decision.costs + penalties).min(0)
+        return _Trial(float(cost), int(index), shape, adjacency, solved, decision)
+
+    best, ladders = attempt(Shape()), reweighting.ladders() if len(truth) else []
+    for done, ladder in enumerate(ladders, 1):
+        current_task().reach(done / (len(ladders) + 1))
+        for change in ladder:
+            trial = attempt(best.shape._replace(**change))
+            if trial.cost > best.cost - _EVIDENCE:
+                break
+            best = trial
+
+    weights, scores = best.decision.weigh(best.index)
+    weights = weights.to(graph.device) / best.solved.class_masses
+    settings = {
+        "alpha": alphas[best.index],
+        "sigma": SIGMA,
+        "class_weight": weights / weights.max(),
+    }
     if not reweighting.is_fixed:
-        options["edge_weight"] = reweighting.edge_weight(values)
-    return chosen | options
+        settings["edge_weight"] = reweighting.edge_weight(best.shape)
+    is_resolved = best.decision.scores.is_resolved[best.index]
+    nodes = sources.nodes[validation.held_out[is_resolved.to(graph.device)]]
+    held_out = nodes, truth[is_resolved], scores[is_resolved]
+    return Tuned(settings, *held_out, best.adjacency, validation, best.solved, alphas)
 
 
-class _Judge:
-    """Scores the ways of turning held-out scores into probabilities."""
-
-    def __init__(self, adjacency: Adjacency, sources: Sources) -> None:
-        structure, self._sources = adjacency.structure, sources
-        self.validation = Validation(structure, sources)
-        held_out = self.validation.held_out
-        self._truth = sources.columns[held_out, None]
-        self._graphs = sources.graphs(structure)[held_out]
-        # Counts without the held-out label would give its class away.
-        self._counts = sources.counts(structure)[self._graphs].clamp(min=1)
-
-    def _loss(self, logits: Tensor, values: Values) -> Tensor:
-        right = (values["temperature"] * logits).softmax(1).gather(1, self._truth)
-        return -((1 - _SURPRISES) * right + _SURPRISES / logits.shape[1]).log().sum()
-
-    def filter_loss(self, scores: Tensor, values: Values) -> Tensor:
-        shares = normalise(scores * self._counts ** -values["balance"])
-        return self._loss((shares + _LEAST_SHARE).log(), values)
-
-    def fit_filter(self, scores: Tensor) -> Optimum:
-        return self._fit(lambda values: self.filter_loss(scores, values), balance=_BALANCE)
-
-    def _fit(self, loss: Callable[[Values], Tensor], **priors: Prior) -> Optimum:
-        return minimise(loss, priors | {"temperature": _TEMPERATURE}, _CHEAP_EVALUATIONS)
-
-    def best_method(self, adjacency: Adjacency, alpha: Tensor, sigma: Tensor) -> dict[str, Any]:
-        """Choose between the filter, the filter with class priors, and Poisson learning."""
-        structure, sources = adjacency.structure, self._sources
-        scores = self.validation.scores(adjacency, alpha, sigma)
-        cost, cheap = self.fit_filter(scores)
-        balanced: dict[str, Any] = {"balance": float(cheap["balance"])}
-        candidates = [(cost - _EVIDENCE, balanced)]
-
-        # Near its centre, a log share is this multiple of the centred one.
-        centred = (normalise(scores) - self.validation.centres(adjacency, sigma)) * scores.shape[1]
-        cost, _ = self._fit(lambda values: self._loss(centred, values))
-        candidates.append((cost, {"method": "poisson"}))
-
-        # Equal counts were chosen by whoever labelled the nodes, and say nothing of the classes.
-        counts = sources.counts(structure)
-        if (counts != counts[:, :1]).any():
-            weighted = sources.balanced(structure, cheap["balance"])
-            shares, reached = label_shares(
-                adjacency, adjacency.normalized(), weighted, alpha, sigma, torch.float32
-            )
-            sizes = normalise(counts + 1)
-            factors = class_factors(structure, shares.double(), reached, sizes)[self._graphs]
-            cost, _ = self._fit(lambda values: self.filter_loss(scores * factors, cheap | values))
-            candidates.append((cost, balanced | {"priors": sizes.squeeze(0)}))
-        return min(candidates, key=lambda candidate: candidate[0])[1]
+def _alphas(num_nodes: int, num_labels: int, num_classes: int) -> tuple[list[float], Tensor]:
+    """Return the candidates, falling, and their costs under the prior."""
+    likely = _ALPHA_FOR_ONE_LABEL / math.sqrt(num_labels / num_classes)
+    # On a surface, scores reach from one label to the next if alpha is near the nodes a label.
+    wanted = max(min(2 * likely, _ALPHA_FOR_ONE_LABEL), num_nodes / num_labels / 4)
+    largest = min(max(wanted, _LARGEST_ALPHAS[0]), _LARGEST_ALPHAS[1])
+    alphas = [float(f"{largest / 3**k:.2g}") for k in range(_NUM_ALPHAS)]
+    deviations = (torch.tensor(alphas, device="cpu") / likely).log() / _LOG_ALPHA_DEVIATION
+    return alphas, deviations.square() / 2

@@ -1,82 +1,134 @@
 """The filter's scores at labelled nodes whose labels it has not seen."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Structure, gather, scatter_sum
+from torchgsp.engine import exact_product, scatter_sum
 from torchgsp.graph import Adjacency
-from torchgsp.learning.label_filter import degree_power
-from torchgsp.learning.poisson import source_strengths
-from torchgsp.learning.priors import normalise
+from torchgsp.learning.green import respond
 from torchgsp.learning.sources import Sources
-from torchgsp.linalg import Stopping, System, solve
 
-_MOST_COLUMNS = 128
-_MOST_ELEMENTS = 30_000_000
-_FOLDS = 10
-_FEWEST_FOLDS = 5
-_ENOUGH_HELD_OUT = 1000
-_RTOL = 1e-5
+SIGMA = 0.25
+
+_PROBES = 512
+_FEWEST_PROBES = 128
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+# A row is resolved if its scores are this far above the solver's error.
+_RESOLVED = 3.0
+_LEAST_SCORE = 1e-20
+# A label with a degree further from the median would overflow float32.
+_LOG_DEGREES = 25.0
+
+
+class Scores(NamedTuple):
+    """Each class's mean score for a label of unit strength, for several alphas.
+
+    Attributes:
+        held_out: ``(alphas, held-out labels, K)``, each without its own fold.
+        typical: ``(alphas, nodes, K)``, at nodes spread over the graph.
+        is_resolved, is_typical_resolved: Which of those rows any label measurably reaches.
+    """
+
+    held_out: Tensor
+    is_resolved: Tensor
+    typical: Tensor
+    is_typical_resolved: Tensor
+
+    def on_host(self) -> "Scores":
+        """Return the same on the CPU, where many small operations are cheaper."""
+        return Scores(*(part.cpu() for part in self))
 
 
 class Validation:
     """The filter is linear, so one solve with a column for each fold and class serves every fold.
 
-    With few labels each is a fold of its own. With many, only some folds are held out, and the
-    labels of the others share one column a class.
+    If there are as many ``folds`` as labels a class, the labels are left out one at a time. If
+    fewer folds already hold ``enough`` labels, the others share one column a class.
 
     Attributes:
         held_out: The labels that are predicted, as positions in ``sources``.
+        truth: The column of each one's class.
+        counts: The labels in each class.
+        columns: The number of columns to solve for.
     """
 
-    def __init__(self, structure: Structure, sources: Sources) -> None:
-        self._sources, width = sources, len(sources.classes)
-        fold, num_held = _folds(sources, structure.num_nodes)
-        keys = fold.clamp(max=num_held) * width + sources.columns
-        # A single held-out fold is never seen, and needs no columns.
-        self._seen = ((fold >= num_held) | (num_held > 1)).nonzero()[:, 0]
-        keys, self._column = keys[self._seen].unique(return_inverse=True)
-        self._class = keys % width
+    def __init__(self, sources: Sources, num_nodes: int, folds: int, enough: float) -> None:
+        self.sources, count, width = sources, len(sources.nodes), len(sources.classes)
+        self.counts = sources.columns.bincount(minlength=width)
+        folds = count if count <= folds * width else max(folds, int(count / enough))
+        self.fold = sources.columns.argsort(stable=True).argsort() % folds
+        num_held = folds if count <= enough else math.ceil(enough * folds / count)
+        keys = self.fold.clamp(max=num_held) * width + sources.columns
+        keys, self._column = keys.unique(return_inverse=True)
+        self._class, self._fold, self.columns = keys % width, keys // width, len(keys)
 
-        # A label whose class is missing from the other folds cannot be predicted.
-        in_folds = sources.totals(torch.ones_like(fold), fold, int(fold.max()) + 1)
-        elsewhere = (in_folds.sum(0) - in_folds)[fold, sources.columns]
-        self.held_out = ((fold < num_held) & (elsewhere > 0)).nonzero()[:, 0]
-        self._is_visible = fold[self.held_out, None] != keys // width
+        # The only label of a class cannot be predicted from the others.
+        is_held = (self.fold < num_held) & (self.counts[sources.columns] > 1)
+        self.held_out = is_held.nonzero()[:, 0]
+        self.truth = sources.columns[self.held_out]
+        is_free = sources.nodes.new_ones(num_nodes, dtype=torch.bool)
+        self._probes = spread_sample(is_free.index_fill_(0, sources.nodes, False), _PROBES)
 
-    def _columns(self, values: Tensor, num_nodes: int) -> Tensor:
-        where = self._sources.nodes[self._seen], self._column
-        return values.new_zeros(num_nodes, len(self._class)).index_put_(
-            where, gather(values, self._seen)
+    def solve(self, adjacency: Adjacency, alphas: list[float]) -> "Solved":
+        """Filter every column with each of the falling ``alphas``."""
+        nodes = self.sources.nodes
+        logs = adjacency.mass[nodes].log()
+        logs = (logs - logs.median()).clamp(-_LOG_DEGREES, _LOG_DEGREES)
+        masses = scatter_sum((SIGMA * logs).exp(), self._column, self.columns)
+        values, errors = respond(
+            adjacency.normalized(),
+            torch.stack([nodes, self._column]),
+            (((SIGMA - 0.5) * logs).exp() / masses[self._column]).float(),
+            torch.cat([nodes[self.held_out], self._probes]),
+            alphas,
+        )
+        is_visible = self.fold[self.held_out, None] != self._fold
+        is_visible = torch.cat([is_visible, is_visible.new_ones(len(self._probes), len(masses))])
+        members = self._class[:, None] == torch.arange(len(self.counts), device=nodes.device)
+        return Solved(
+            values.clamp_(min=0),
+            errors.clamp(min=_LEAST_SCORE)[:, None, None],
+            is_visible * masses.float(),
+            members.float(),
+            len(self.held_out),
         )
 
-    def _by_class(self, block: Tensor) -> Tensor:
-        visible = gather(block, self._sources.nodes[self.held_out]).double() * self._is_visible
-        return scatter_sum(visible.T, self._class, len(self._sources.classes)).T
 
-    def scores(self, adjacency: Adjacency, alpha: Tensor, sigma: Tensor) -> Tensor:
-        """Return ``(held out, classes)``. Scores below the solver's error are equal."""
-        strengths = degree_power(adjacency, sigma, self._sources.nodes)[0]
-        strengths = (strengths / strengths.log().mean().exp()).clamp(1e-15, 1e15)
-        rhs = self._columns(strengths.float(), adjacency.structure.num_nodes)
-        stopping = Stopping(_RTOL, 1 + 2 * float(alpha.detach()), single=True)
-        x = solve(System(adjacency.normalized(), 1.0, alpha), rhs, stopping).x
-        return self._by_class(x).clamp(min=0) + _RTOL / (1 + alpha)
+class Solved(NamedTuple):
+    """The columns' scores for unit strength, at the held-out labels and then at the probes."""
 
-    def centres(self, adjacency: Adjacency, sigma: Tensor) -> Tensor:
-        """Return what Poisson learning subtracts from the shares of those scores."""
-        strengths = source_strengths(adjacency, self._sources, sigma)
-        columns = self._columns(strengths, adjacency.structure.num_nodes)
-        return normalise(self._by_class(adjacency.sum_over_component(columns)))
+    columns: Tensor
+    errors: Tensor
+    visible_masses: Tensor
+    members: Tensor
+    num_held_out: int
+
+    @property
+    def class_masses(self) -> Tensor:
+        """The strength of each class's labels, up to one factor."""
+        return (self.visible_masses.amax(0)[:, None] * self.members).sum(0)
+
+    def scores(self, power: float = 1.0) -> Scores:
+        """Average the visible columns of each class, after raising them to ``power``."""
+        masses = exact_product(self.visible_masses, self.members).clamp(min=_LEAST_SCORE)
+        terms = (self.columns + self.errors) ** power * self.visible_masses
+        means = exact_product(terms, self.members) / masses
+        is_resolved = means.amax(2) > (_RESOLVED * self.errors[:, 0]) ** power
+        held = self.num_held_out
+        # Where nearly every node has a label, held-out ones stand in for the others.
+        first = min(held, max(0, means.shape[1] - _FEWEST_PROBES))
+        return Scores(
+            means[:, :held], is_resolved[:, :held], means[:, first:], is_resolved[:, first:]
+        )
 
 
-def _folds(sources: Sources, num_nodes: int) -> tuple[Tensor, int]:
-    """Deal the labels into folds, class by class. Return them, and how many are held out."""
-    count = len(sources.nodes)
-    columns = min(_MOST_COLUMNS, _MOST_ELEMENTS // num_nodes)
-    enough = min(columns // len(sources.classes), max(_FOLDS, count // _ENOUGH_HELD_OUT))
-    folds = count if count <= columns else max(_FEWEST_FOLDS, enough)
-    fold = sources.columns.argsort(stable=True).argsort() % folds
-    return fold, min(folds, math.ceil(_ENOUGH_HELD_OUT * folds / count))
+def spread_sample(mask: Tensor, count: int) -> Tensor:
+    """Return up to ``count`` of the marked positions, evenly but with no period to resonate."""
+    marked = mask.nonzero()[:, 0]
+    if len(marked) <= count:
+        return marked
+    steps = torch.arange(count, dtype=torch.float64, device=mask.device) * _GOLDEN_RATIO
+    return marked[(steps.frac() * len(marked)).long()]
