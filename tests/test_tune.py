@@ -95,18 +95,36 @@ def test_the_options_are_differentiable(method, device):
     assert torch.autograd.gradcheck(probabilities, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("count", [12, 150])
-def test_held_out_scores_are_those_of_a_filter_without_their_fold(count):
+@pytest.mark.parametrize(("count", "enough"), [(12, 1000), (150, 1000), (150, 40)])
+def test_held_out_scores_are_those_of_a_filter_without_their_fold(count, enough, device):
     graph, labels = random_graph(200, 900), reveal(torch.arange(200) % 3, count)
-    adjacency, sources = adjacency_of(graph), as_sources(graph, labels)
-    check = validation.Validation(adjacency.structure, sources)
-    scores = check.scores(adjacency, torch.tensor(5.0).double(), torch.tensor(0.2).double())
-    fold, _ = validation._folds(sources, 200)
-    for row, k in list(enumerate(check.held_out))[::5]:
-        seen = labels.index_fill(0, sources.nodes[fold == fold[k]], -1)
-        y = (seen[:, None] == torch.arange(3)).double()
-        expected = torch.as_tensor(dense_filter(graph, y, 5.0, 0.2))[sources.nodes[k]]
-        close(scores[row] / scores[row].sum(), expected / expected.sum(), 1e-3)
+    sources = as_sources(graph.to(device), labels.to(device))
+    check, alphas = validation.Validation(sources, 200, 8, enough), [20.0, 5.0, 0.5]
+    scores = check.solve(adjacency_of(graph.to(device)), alphas).scores().held_out.cpu()
+    nodes, fold = sources.nodes.cpu(), check.fold.cpu()
+    for row, k in list(enumerate(check.held_out.tolist()))[::9]:
+        y = (labels.index_fill(0, nodes[fold == fold[k]], -1)[:, None] == torch.arange(3)).double()
+        y /= graph.degree**validation.SIGMA @ y
+        for alpha, found in zip(alphas, scores[:, row], strict=True):
+            expected = torch.as_tensor(dense_filter(graph, y, alpha, validation.SIGMA))[nodes[k]]
+            close(found / found.sum(), expected / expected.sum(), 1e-3)
+
+
+def test_class_weight_scales_the_labels_of_each_class():
+    graph, labels = random_graph(20, 90), sparse_labels(20, [0, 1, 2], [5, 5, 8])
+    y = (labels[:, None] == torch.tensor([5, 8])).double() * torch.tensor([0.25, 3.0])
+    scores = torch.as_tensor(dense_filter(graph, y, 4.0, 0.3))
+    found = tg.classify(graph, labels, 4.0, 0.3, class_weight=[0.25, 3.0]).probabilities
+    close(found, scores / scores.sum(1, keepdim=True), 1e-7)
+
+
+def test_tuning_keeps_up_with_poisson_learning_on_noisy_points():
+    truth = torch.arange(1500) % 5
+    graph = tg.Graph.from_points(0.3 * torch.randn(5, 100)[truth] + torch.randn(1500, 100))
+    labels = reveal(truth, 100)
+    tuned = accuracy(graph, labels, truth, **tg.tune(graph, labels))
+    assert tuned > accuracy(graph, labels, truth, method="poisson") - 0.03
+    assert tuned > accuracy(graph, labels, truth) + 0.05
 
 
 def test_tuning_smooths_less_where_classes_are_small_patches(device):
@@ -152,7 +170,7 @@ def test_the_result_does_not_depend_on_how_edges_are_listed():
 def test_many_labels_cost_a_few_narrow_solves(monkeypatch):
     graph = tg.generators.grid(200, 150)
     labels = reveal(torch.arange(30_000) // 10_000, 20_000)
-    solves = count_calls(monkeypatch, validation, "solve")
+    solves = count_calls(monkeypatch, validation, "respond")
     with LargestTensor() as largest:
         tg.tune(graph, labels)
     assert len(solves) <= 11
@@ -197,6 +215,8 @@ def test_tuning_beats_the_defaults_on_usps(dataset):
         ({"method": "laplace"}, "method must be one of"),
         ({"priors": [1, 2, 3]}, "one size for each class"),
         ({"priors": [1, 0]}, r"priors\[1\] is 0"),
+        ({"class_weight": [1]}, "one factor for each class"),
+        ({"class_weight": [1, -1]}, r"class_weight\[1\] is -1"),
         ({"balance": 9}, "balance is 9"),
     ],
 )

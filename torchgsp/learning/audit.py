@@ -8,6 +8,7 @@ from torch import Tensor
 from torchgsp.learning.decision import Decision
 from torchgsp.learning.tuning import Tuned
 from torchgsp.learning.validation import Scores, Validation, spread_sample
+from torchgsp.monitor import leading
 
 ERROR_RATE = 0.05
 # Raised to this power, many weak votes outweigh one near label, which may itself be wrong.
@@ -19,6 +20,7 @@ _FOLDS = (5, 8, 32)
 _FITTED = 1000
 
 
+@leading("auditing")
 def suspicions(tuned: Tuned, log_degrees: Tensor) -> Tensor:
     """Return each label's probability of being wrong, given the other labels.
 

@@ -14,11 +14,13 @@ from torch import Tensor
 
 from torchgsp.engine import Engine, Operator, exact_product
 from torchgsp.linalg import SymmetricMatrix
+from torchgsp.monitor import current_task
 
 # The residual's root mean square, over the mean score.
 _TOLERANCE = 1e-3
 _ROUGHEST_ALPHA = 100.0
 _ITERATIONS_A_CHECK = 4
+_RESIDUALS_A_PRODUCT = 16
 _BYTES_AN_ELEMENT = 16
 
 
@@ -42,20 +44,20 @@ def respond(
     dampings = np.array(alphas) / (1 + np.array(alphas))
     target = (_TOLERANCE * min(alphas[0], _ROUGHEST_ALPHA)) ** 2 / engine.num_nodes
     limit = 10 * _ITERATIONS_A_CHECK * math.ceil(math.sqrt(1 + alphas[0]))
-    values, errors = [], []
-    for part, width in engine.split(int(columns.max()) + 1, _BYTES_AN_ELEMENT):
-        blocks = engine.empty(4, width, torch.float32).zero_()
+    values, errors, num_columns = [], [], int(columns.max()) + 1
+    for part, width in engine.split(num_columns, _BYTES_AN_ELEMENT):
+        current_task().reach(part.start / num_columns)
+        blocks = [engine.empty(1, width, torch.float32)[0].zero_() for _ in range(4)]
         own = ((columns >= part.start) & (columns < part.stop)).nonzero()[:, 0]
         blocks[1].index_put_((places[own], columns[own] - part.start), strengths[own])
         operator = matrix.operator(width, torch.float32)
         operator.damping.fill_(dampings[0])
         watched = rows if len(alphas) > 1 else rows[:0]
         residuals, dots = _iterate(engine, operator, blocks, watched, target, limit)
-        weights, left = _combinations(dots, dampings / dampings[0])
+        weights, left = _weights(dots, dampings / dampings[0])
         found = blocks[0].index_select(0, rows).T[:, None]
         if len(alphas) > 1:
-            shifted = exact_product(torch.from_numpy(weights[:, 1:]).to(found), residuals)
-            found = torch.cat([found, shifted], 1)
+            found = torch.cat([found, _combine(residuals, weights[:, 1:])], 1)
         values.append(found[: part.stop - part.start])
         errors.append(torch.from_numpy(left).to(found)[: part.stop - part.start])
     return Response(
@@ -65,9 +67,14 @@ def respond(
 
 
 def _iterate(
-    engine: Engine, operator: Operator, blocks: Tensor, rows: Tensor, target: float, limit: int
-) -> tuple[Tensor, np.ndarray]:
-    """Return the residuals' rows as ``(width, iterations, rows)``, and the engine's ``dots``."""
+    engine: Engine,
+    operator: Operator,
+    blocks: list[Tensor],
+    rows: Tensor,
+    target: float,
+    limit: int,
+) -> tuple[list[Tensor], np.ndarray]:
+    """Return those rows of each residual, and the engine's ``dots``."""
     x, r, p, q = blocks
     dots = r.new_zeros(limit + 1, 3, r.shape[1])
     dots[0, 0] = engine.norms(r, None, False)[1][0]
@@ -77,10 +84,20 @@ def _iterate(
         engine.conjugate_gradient(operator, (x, r, p, q, r), dots[k : k + 2], targets)
         if len(kept) % _ITERATIONS_A_CHECK == 0 and not (dots[k + 1, 0] > target).any():
             break
-    return torch.stack(kept).permute(2, 0, 1), dots[: len(kept) + 1].double().numpy(force=True)
+    return kept, dots[: len(kept) + 1].double().numpy(force=True)
 
 
-def _combinations(dots: np.ndarray, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _combine(residuals: list[Tensor], weights: np.ndarray) -> Tensor:
+    """Return ``(width, shifts, rows)``."""
+    factors = torch.from_numpy(weights).to(residuals[0])
+    total = factors.new_zeros(*factors.shape[:2], len(residuals[0]))
+    for start in range(0, len(residuals), _RESIDUALS_A_PRODUCT):
+        some = slice(start, start + _RESIDUALS_A_PRODUCT)
+        total += exact_product(factors[..., some], torch.stack([r.T for r in residuals[some]], 1))
+    return total
+
+
+def _weights(dots: np.ndarray, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each shift's ``(width, shifts, iterations)`` weights, and its residuals' norms.
 
     On the residuals, the operator ``A`` is a tridiagonal matrix of CG's scalars. Each shift solves

@@ -19,7 +19,6 @@ from torchgsp.learning.priors import as_priors, class_factors
 from torchgsp.learning.sources import Sources, as_sources
 from torchgsp.learning.tuning import Tuned, search
 from torchgsp.learning.validation import spread_sample
-from torchgsp.monitor import leading
 
 _FEW_HELD_OUT = 20
 _SAMPLED_NODES = 2048
@@ -41,7 +40,7 @@ class Labelling(Prediction):
         interval: The 90% interval of that share.
         validated: The number of held-out labels that the estimate rests on.
         suspicion: ``(N,)``, the probability that a given label is wrong; NaN where there is none.
-        settings: The arguments with which :func:`classify` gives the unlabelled nodes these classes.
+        settings: Arguments with which :func:`classify` gives the unlabelled nodes these classes.
 
     Example:
         >>> path = Graph.from_edges([[0, 1, 2], [1, 2, 3]])
@@ -101,30 +100,27 @@ def label_nodes(
     sources, structure = as_sources(graph, labels), structure_of(graph)
     nodes, classes = sources.nodes, sources.classes
     sizes = None if priors is None else as_priors(priors, classes, structure)
-    with leading("labelling") as task:
-        tuned = search(graph, sources, features)
-        settings = {} if tuned is None else dict(tuned.settings)
-        task.reach(0.6)
-        found = classify(graph, labels, **settings)
-        probabilities, reached = found.probabilities, found.labels >= 0
-        suspicion = probabilities.new_full((graph.num_nodes,), math.nan)
-        is_free = torch.ones_like(reached).index_fill_(0, nodes, False)
-        if tuned is None:
-            suspicion[nodes], predicted, confidence = ERROR_RATE, found.labels, 1.0
-        else:
-            task.reach(0.75)
-            log_degrees = _log_degrees(graph)
-            suspicion[nodes] = suspicions(tuned, log_degrees).to(suspicion)
-            if sizes is not None:
-                factors = class_factors(structure, probabilities.double(), reached, sizes)
-                factors = structure.by_node(factors).to(probabilities).expand_as(probabilities)
-                tuned = tuned._replace(scores=tuned.scores * factors[tuned.nodes].float().cpu())
-                probabilities, settings["priors"] = probabilities * factors, sizes
-            predicted = torch.where(reached, classes[probabilities.argmax(1)], -1)
-            probabilities, confidence = _calibrate(
-                probabilities, reached & is_free, log_degrees, sources, tuned
-            )
-            probabilities[~reached] = 1 / len(classes)
+    tuned = search(graph, sources, features)
+    settings = {} if tuned is None else dict(tuned.settings)
+    found = classify(graph, labels, **settings)
+    probabilities, reached = found.probabilities, found.labels >= 0
+    suspicion = probabilities.new_full((graph.num_nodes,), math.nan)
+    is_free = torch.ones_like(reached).index_fill_(0, nodes, False)
+    if tuned is None:
+        suspicion[nodes], predicted, confidence = ERROR_RATE, found.labels, 1.0
+    else:
+        log_degrees = _log_degrees(graph)
+        suspicion[nodes] = suspicions(tuned, log_degrees).to(suspicion)
+        if sizes is not None:
+            factors = class_factors(structure, probabilities.double(), reached, sizes)
+            factors = structure.by_node(factors).to(probabilities).expand_as(probabilities)
+            tuned = tuned._replace(scores=tuned.scores * factors[tuned.nodes].float().cpu())
+            probabilities, settings["priors"] = probabilities * factors, sizes
+        predicted = torch.where(reached, classes[probabilities.argmax(1)], -1)
+        probabilities, confidence = _calibrate(
+            probabilities, reached & is_free, log_degrees, sources, tuned
+        )
+        probabilities[~reached] = 1 / len(classes)
 
     probabilities[nodes] = 0
     probabilities[nodes, sources.columns] = 1

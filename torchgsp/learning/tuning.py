@@ -13,7 +13,7 @@ from torchgsp.learning.decision import Decision
 from torchgsp.learning.reweighting import Reweighting, Shape
 from torchgsp.learning.sources import Sources, as_sources
 from torchgsp.learning.validation import SIGMA, Solved, Validation
-from torchgsp.monitor import current_task, leading
+from torchgsp.monitor import leading
 
 # The best alpha with one label a class. It falls with the square root of their number.
 _ALPHA_FOR_ONE_LABEL = 200.0
@@ -30,7 +30,6 @@ _ENOUGH_HELD_OUT = 1000
 @without_autocast
 @torch.inference_mode(False)
 @torch.no_grad()
-@leading("tuning")
 def tune(graph: Graph, labels: ArrayLike, features: ArrayLike | None = None) -> dict[str, Any]:
     """Return the arguments for :func:`classify` that best predict held-out labels.
 
@@ -83,6 +82,7 @@ class _Trial(NamedTuple):
     decision: Decision
 
 
+@leading("tuning")
 def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned | None:
     """Try each shape of the weights at every alpha. Return ``None`` with fewer than two classes."""
     reweighting, width = Reweighting(graph, features, sources), len(sources.classes)
@@ -102,8 +102,7 @@ def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned 
         return _Trial(float(cost), int(index), shape, adjacency, solved, decision)
 
     best, ladders = attempt(Shape()), reweighting.ladders() if len(truth) else []
-    for done, ladder in enumerate(ladders, 1):
-        current_task().reach(done / (len(ladders) + 1))
+    for ladder in ladders:
         for change in ladder:
             trial = attempt(best.shape._replace(**change))
             if trial.cost > best.cost - _EVIDENCE:
