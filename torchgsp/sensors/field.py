@@ -8,6 +8,7 @@ The columns of ``U`` are a few patterns that span the whole network, and the gra
 rest. Arrays are ``(stations, copies, steps)``, where the copies are independent draws.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -104,6 +105,13 @@ class Field:
         scores = space.split(noise.white)[0]
         return to_series(space.combine(scores * self.of_patterns.sqrt(), rest))
 
+    def beyond(self, earlier: "Field", momentum: float) -> "Field":
+        """Go on by that share of the way from an earlier field, geometrically."""
+        pairs = (self.of_patterns, earlier.of_patterns), (self.of_graph, earlier.of_graph)
+        return Field(
+            self.space, *(new * (new / old).clamp(0.25, 4) ** momentum for new, old in pairs)
+        )
+
     def spectrum(self) -> Tensor:
         """Return the mean of Q's diagonal at each frequency, in float64."""
         space = self.space
@@ -124,6 +132,8 @@ class Field:
         # This is about the highest eigenvalue of L whose eigenvector reaches the station.
         degree, squares = self._row_sums()
         highest = degree + (squares / degree).nan_to_num(0)
+        # A station with light edges varies by itself, but its instrument is no noisier for that.
+        highest = highest.maximum(highest.kthvalue(math.ceil(0.9 * len(highest))).values)
         powers = highest[:, None] ** torch.arange(3, device=highest.device)
         return 1 / (powers @ _slices(self.of_graph.double())).amax(1)
 

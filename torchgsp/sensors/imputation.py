@@ -10,24 +10,17 @@ from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, without_autocast, working_dtype
 from torchgsp.graph import Graph, adjacency_of, as_signal, operation
 from torchgsp.linalg import SymmetricMatrix
-from torchgsp.monitor import current_task, leading
+from torchgsp.monitor import leading
 from torchgsp.recovery.problems import attach_gradient
-from torchgsp.sensors import uncertainty, whittle
-from torchgsp.sensors.cosine import to_frequencies
-from torchgsp.sensors.field import Field, Noise, Space
-from torchgsp.sensors.gaps import Conditional, Gaps
+from torchgsp.sensors.field import Field
+from torchgsp.sensors.fitting import estimate
+from torchgsp.sensors.gaps import Conditional
 from torchgsp.sensors.graph_learning import learn_graph
 from torchgsp.sensors.laplacian import Laplacian
 
 _DEFAULT_TOL = {torch.float32: 3e-3, torch.float64: 1e-7}
-# A small array is drawn several times, up to about this many cells in all.
-_DRAWN_CELLS = 1 << 17
-_MOST_DRAWS = 64
-_MOST_ROUNDS = 40
-# The fit has settled when the spectra move by less than this, in root mean square.
-_SETTLED = 0.03
-# In standard deviations, the accuracy of the solves within the fit.
-_ROUGH = 0.05
+# Of the noise's variance, what is left at least after denoising: its own estimate is not exact.
+_LEAST_REMAINDER = 0.1
 
 
 @dataclass(frozen=True)
@@ -137,80 +130,41 @@ def _impute(
 
     laplacian = Laplacian(matrix, known.dtype)
     with torch.no_grad():
-        conditional, mean, variance = _Fit(laplacian, known.detach(), is_missing).run(tol)
-    field, gaps = conditional.field, conditional.gaps
-    if torch.is_grad_enabled() and (known.requires_grad or matrix.values.requires_grad):
-        pull = -gaps.take(field(gaps.put(mean, known)))
-        (mean,) = attach_gradient(
-            (mean,), (pull,), lambda grads: (conditional.solve(grads[0], tol / 100),)
-        )
-    filled = gaps.put(mean, known)
-    if denoise:
-        # Q x is zero in the gaps, and elsewhere the readings over their covariance.
-        noise = field.noise_variance().to(known.dtype)[:, None, None]
-        removed = (noise * field(filled)).masked_fill(is_missing, 0)
-        filled = filled - removed
-        variance = uncertainty.after_denoising(variance, noise, removed.detach(), is_missing)
-    filled = torch.addcmul(centre, filled[:, 0], spread.where(spread > 0, 1))
-    return filled if denoise else filled.where(is_missing[:, 0], table), variance[
-        :, 0
-    ].sqrt_() * spread
-
-
-class _Fit:
-    """Stochastic expectation maximisation: draw the gaps from the field, and fit it to the draws.
-
-    Every round uses the same random numbers, so the rounds converge, and each solve starts close.
-    """
-
-    def __init__(self, laplacian: Laplacian, known: Tensor, is_missing: Tensor) -> None:
-        self._laplacian, self._known, self._is_missing = laplacian, known, is_missing
-        self._draws = max(1, min(_MOST_DRAWS, _DRAWN_CELLS // known.numel()))
-        copies = is_missing.expand(-1, self._draws, -1)
-        self._gaps = Gaps(is_missing)
-        self._drawn_gaps = self._gaps if self._draws == 1 else Gaps(copies)
-        generator = torch.Generator(known.device).manual_seed(0)
-        self._noise = Noise.draw(laplacian, known.expand_as(copies), generator)
-        self._rounds = 0
-
-    def run(self, tol: float) -> tuple[Conditional, Tensor, Tensor]:
-        """Return the fitted distribution, its mean in the gaps, and an array of variances."""
-        known, gaps, is_missing = self._known, self._gaps, self._is_missing
-        space = whittle.make_space(self._laplacian, torch.ones_like(known[:, 0, :1]))
-        guess = Conditional(whittle.first_guess(space, known.shape[-1]), gaps)
-        mean = guess.fill(known, known.new_zeros(len(gaps.cells)), 0, 1e-3)
-        field, drawn = self._settle(space, gaps.put(mean, known).expand(self._drawn_gaps.shape))
-
-        mean = Conditional(field, gaps).fill(known, mean, _ROUGH)
-        expected, doubt = gaps.put(mean, known), known.new_zeros(())
-        richer = whittle.add_patterns(field, to_frequencies(expected), to_frequencies(drawn))
-        if richer is not space:
-            errors = drawn - expected
-            field, drawn = self._settle(richer, drawn)
-            doubt = uncertainty.pattern_variance(field, expected, errors)
-            del errors
-        del self._noise, expected
-
-        conditional = Conditional(field, gaps)
-        mean = conditional.fill(known, mean, tol)
-        squares = gaps.take((drawn - gaps.put(mean, known)).square_().mean(1))
-        variance = gaps.put(uncertainty.gap_variance(conditional, is_missing, squares, self._draws))
-        variance *= uncertainty.station_factors(field, drawn, is_missing)
-        return conditional, mean, variance.addcmul_(is_missing, doubt)
-
-    def _settle(self, space: Space, drawn: Tensor) -> tuple[Field, Tensor]:
-        gaps, last = self._drawn_gaps, None
-        for _ in range(_MOST_ROUNDS):
-            self._rounds += 1
-            current_task().reach(self._rounds / (self._rounds + 6))
-            field = whittle.fit(space, to_frequencies(drawn))[0]
-            spectrum = field.spectrum().log()
-            is_settled = last is not None and (spectrum - last).square().mean() < _SETTLED**2
-            rtol, noise, last = 0 if is_settled else 0.2, field.colour(self._noise), spectrum
-            filled = Conditional(field, gaps).fill(
-                self._known, gaps.take(drawn), _ROUGH, rtol, noise
+        estimates = estimate(laplacian, known.detach(), is_missing, tol)
+    needs_gradients = torch.is_grad_enabled() and (
+        known.requires_grad or matrix.values.requires_grad
+    )
+    filled = variance = known.new_zeros(())
+    for share, conditional, mean, own_variance in estimates:
+        with torch.set_grad_enabled(needs_gradients):
+            own = conditional.gaps.put(
+                _with_gradient(conditional, mean, known, tol) if needs_gradients else mean, known
             )
-            drawn = gaps.put(filled, self._known)
-            if is_settled:
-                break
-        return field, drawn
+            if denoise:
+                own, own_variance = _denoised(conditional.field, own, own_variance, is_missing)
+        filled, variance = filled.addcmul(share, own), variance.addcmul(share, own_variance)
+    filled = torch.addcmul(centre, filled[:, 0], spread.where(spread > 0, 1))
+    std = variance[:, 0].sqrt_() * spread
+    return filled if denoise else filled.where(is_missing[:, 0], table), std
+
+
+def _with_gradient(conditional: Conditional, mean: Tensor, known: Tensor, tol: float) -> Tensor:
+    """The mean is where ``Q x`` is zero in the gaps, so its gradient takes one more solve."""
+    gaps = conditional.gaps
+    pull = -gaps.take(conditional.field(gaps.put(mean, known)))
+    (mean,) = attach_gradient((mean,), (pull,), lambda g: (conditional.solve(g[0], tol / 100),))
+    return mean
+
+
+def _denoised(
+    field: Field, filled: Tensor, variance: Tensor, is_missing: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the signal under the readings, and its variance.
+
+    White noise of variance ``s`` has the conditional mean ``s Q x``, for the filled array ``x``.
+    """
+    noise = field.noise_variance().to(filled.dtype)[:, None, None]
+    removed = (noise * field(filled)).masked_fill(is_missing, 0)
+    counts = (~is_missing).sum(2, keepdim=True).clamp(min=1)
+    left = noise - removed.detach().square().sum(2, keepdim=True) / counts
+    return filled - removed, (variance - noise).maximum(left.maximum(_LEAST_REMAINDER * noise))

@@ -7,15 +7,13 @@ known, times a ratio that is mostly estimated from all the cells in a like situa
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Partition, exact_product, gather
+from torchgsp.engine import Partition, gather
 from torchgsp.sensors.field import Field
 from torchgsp.sensors.gaps import Conditional
 
 # A pooled estimate counts as this many draws of the cell itself, or readings of the station.
 _POOLED_DRAWS = 16
 _POOLED_READINGS = 32
-# Of the noise's variance, what is left at least after denoising: its own estimate is not exact.
-_LEAST_REMAINDER = 0.1
 
 
 def gap_variance(
@@ -60,22 +58,3 @@ def station_factors(field: Field, drawn: Tensor, is_missing: Tensor) -> Tensor:
     # The variance of Q x is Q's diagonal.
     sums = squares.sum((1, 2)) / (field.stiffness() * field.spectrum().mean())
     return ((sums + _POOLED_READINGS) / (counts + _POOLED_READINGS)).to(drawn.dtype)[:, None, None]
-
-
-def pattern_variance(field: Field, mean: Tensor, errors: Tensor) -> Tensor:
-    """Return what each station owes to doubt about its part in the patterns, ``(N, 1, 1)``.
-
-    ``errors`` are draws from before the patterns were fitted. A station with few readings got its
-    part from its neighbours, and the final field takes that to be exact.
-    """
-    scores = field.space.split(mean)[0][1:, 0]
-    courses = torch.linalg.qr((scores - scores.mean(1, keepdim=True)).T)[0]
-    along = exact_product(errors, courses).square().sum(2, keepdim=True)
-    return along.mean(1, keepdim=True) / errors.shape[-1]
-
-
-def after_denoising(variance: Tensor, noise: Tensor, removed: Tensor, is_missing: Tensor) -> Tensor:
-    """Turn the variance of readings into that of the signal under them."""
-    counts = (~is_missing).sum(2, keepdim=True).clamp(min=1)
-    left = noise - removed.square().sum(2, keepdim=True) / counts
-    return (variance - noise).maximum(left.maximum(_LEAST_REMAINDER * noise))

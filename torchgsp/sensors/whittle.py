@@ -19,6 +19,8 @@ _LANCZOS_STEPS = 24
 _UPDATES = 60
 _PATTERN_COUNTS = (2, 6, 14)
 _STEPS_A_PATTERN = 24
+# About the log-likelihood that a pattern gains from having its own spectrum, even in pure noise.
+_PATTERN_PENALTY = 5
 
 
 class Bands:
@@ -82,7 +84,7 @@ def first_guess(space: Space, steps: int) -> Field:
 
 
 def fit(space: Space, coefficients: Tensor) -> tuple[Field, Tensor]:
-    """Fit ``(N, copies, T)`` cosine coefficients. Return the log-likelihood of one copy too."""
+    """Fit ``(N, copies, T)`` cosine coefficients. Return each frequency's log-likelihood too."""
     scores, rest = space.split(coefficients)
     powers = scores.square().mean(1).T.double()
     bands = Bands(coefficients, 8, 0.25)
@@ -90,7 +92,7 @@ def fit(space: Space, coefficients: Tensor) -> tuple[Field, Tensor]:
     # One coefficient says little about a pattern's mean, which must not be held near zero.
     smoothed[0] = smoothed[:2].sum(0)
     of_patterns = bands.spread(1 / smoothed)
-    likelihood = (of_patterns.log() - of_patterns * powers).sum() / 2
+    likelihood = (of_patterns.log() - of_patterns * powers).sum(1) / 2
 
     image, dimension = space.split(space.laplacian(rest))[1], max(1, space.dimension)
     pairs = (rest, rest), (rest, image), (image, image)
@@ -98,7 +100,7 @@ def fit(space: Space, coefficients: Tensor) -> tuple[Field, Tensor]:
     bands = Bands(coefficients, math.ceil(_BAND_VALUES / dimension), 0.05)
     of_graph = bands.spread(_maximise(space, bands.mean(powers).clamp(min=0)))
     logarithms = (of_graph @ space.moments.T).log() @ space.weights
-    likelihood += space.dimension * (logarithms.sum() - (of_graph * powers).sum()) / 2
+    likelihood += space.dimension * (logarithms - (of_graph * powers).sum(1)) / 2
     dtype = coefficients.dtype
     return Field(
         space, of_patterns.T[:, None].to(dtype), of_graph.T.contiguous().to(dtype)
@@ -121,9 +123,9 @@ def _maximise(space: Space, powers: Tensor) -> Tensor:
 
 
 def add_patterns(field: Field, expected: Tensor, drawn: Tensor) -> Space:
-    """Add as many principal components of the ``expected`` coefficients as earn their keep.
+    """Add as many principal components of the ``expected`` coefficients as help.
 
-    That is judged on ``drawn`` coefficients, by an information criterion.
+    To judge that, they are found from the odd frequencies and tried on the even ones of ``drawn``.
     """
     space, (size, _, steps) = field.space, expected.shape
     most = min(size // 3 + 2, size - 3, steps // _STEPS_A_PATTERN)
@@ -131,16 +133,19 @@ def add_patterns(field: Field, expected: Tensor, drawn: Tensor) -> Space:
     if not counts:
         return space
     # Partly whitened, so that the patterns serve the fast changes as well as the slow ones.
-    balance = field.spectrum()[1:].pow(0.25).to(expected.dtype)
-    components = _principal_components(space.split(expected)[1][:, 0, 1:] * balance, counts[-1])
-    best = float(fit(space, drawn)[1])
+    rows = space.split(expected)[1][:, 0].mul_(field.spectrum().pow(0.25).to(expected.dtype))
+
+    def with_patterns(components: Tensor) -> Space:
+        return make_space(space.laplacian, torch.cat([space.patterns, components], 1))
+
+    trial = _principal_components(rows[:, 1::2].contiguous(), counts[-1])
+    chosen, best = 0, float(fit(space, drawn)[1][2::2].sum())
     for count in counts:
-        patterns = torch.cat([field.space.patterns, components[:, :count]], 1)
-        candidate = make_space(space.laplacian, patterns)
-        # A pattern has a parameter for each station, and one found in pure noise gains 1 for each.
-        if (merit := float(fit(candidate, drawn)[1]) - 1.5 * count * size) > best:
-            space, best = candidate, merit
-    return space
+        merit = float(fit(with_patterns(trial[:, :count]), drawn)[1][2::2].sum())
+        if (merit := merit - _PATTERN_PENALTY * count) <= best:
+            break
+        chosen, best = count, merit
+    return with_patterns(_principal_components(rows[:, 1:], chosen)) if chosen else space
 
 
 def _principal_components(rows: Tensor, count: int) -> Tensor:
