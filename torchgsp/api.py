@@ -18,6 +18,7 @@ from torchgsp.learning import (
 )
 from torchgsp.linalg import ConvergenceError
 from torchgsp.monitor import History, progress
+from torchgsp.multiscale import Pyramid, PyramidCoefficients, kron_reduce
 from torchgsp.recovery import Recovery, wavelet_lasso, wavelet_mixed_norm
 from torchgsp.sensors import Imputation, impute, learn_graph
 from torchgsp.series import (
@@ -44,6 +45,7 @@ from torchgsp.spectral import (
     spectral_filter,
     wiener_denoise,
 )
+from torchgsp.variation import tv_denoise
 
 __all__ = [
     "ConvergenceError",
@@ -53,6 +55,8 @@ __all__ = [
     "Imputation",
     "Labelling",
     "Prediction",
+    "Pyramid",
+    "PyramidCoefficients",
     "Recovery",
     "SmoothedMapping",
     "Wavelets",
@@ -67,6 +71,7 @@ __all__ = [
     "graph_to_series",
     "impute",
     "interpolate",
+    "kron_reduce",
     "label_nodes",
     "learn_graph",
     "most_distant_nodes",
@@ -90,6 +95,7 @@ __all__ = [
     "ssl_sweep",
     "suggest_labels",
     "tune",
+    "tv_denoise",
     "wavelet_lasso",
     "wavelet_mixed_norm",
     "wiener_denoise",

@@ -21,6 +21,8 @@ _PATTERN_COUNTS = (2, 6, 14)
 _STEPS_A_PATTERN = 24
 # About the log-likelihood that a pattern gains from having its own spectrum, even in pure noise.
 _PATTERN_PENALTY = 5
+# Of log-likelihood for each value tried. Filled gaps leak a little between the two halves.
+_LEAST_GAIN = 0.01
 
 
 class Bands:
@@ -139,7 +141,7 @@ def add_patterns(field: Field, expected: Tensor, drawn: Tensor) -> Space:
         return make_space(space.laplacian, torch.cat([space.patterns, components], 1))
 
     trial = _principal_components(rows[:, 1::2].contiguous(), counts[-1])
-    chosen, best = 0, float(fit(space, drawn)[1][2::2].sum())
+    chosen, best = 0, float(fit(space, drawn)[1][2::2].sum()) + _LEAST_GAIN * size * steps / 2
     for count in counts:
         merit = float(fit(with_patterns(trial[:, :count]), drawn)[1][2::2].sum())
         if (merit := merit - _PATTERN_PENALTY * count) <= best:
