@@ -185,7 +185,7 @@ def estimator(case):
 
 
 def command_line(case):
-    arguments = "-m", "torchgsp", "classify", *case.files, "--skip-unknown"
+    arguments = "-m", "torchgsp", "classify", *case.files, "--skip-unknown", "--no-tune"
     options = "--device", str(case.x.device), "-o", case.folder / "out.csv"
     call = partial(subprocess.run, [sys.executable, *arguments, *options], check=True)
     return Job(lambda *_: call(), gradients=(), uses_graph=False)

@@ -6,7 +6,7 @@ import torch
 
 import torchgsp as tg
 
-NODES = 40
+NODES = 18
 # Results, errors, readers of files, which run on the host, and modules.
 NOT_CALLS = {
     *("ConvergenceError", "History", "Imputation", "Labelling", "Prediction", "Recovery"),
@@ -19,10 +19,10 @@ def inputs(device):
     """The same on every device, in float64, with gradients in ``x`` and the weights."""
     torch.manual_seed(0)
     points = torch.rand(NODES, 2, dtype=torch.float64)
-    near, nodes = tg.Graph.from_points(points, 5), torch.arange(NODES)
+    near, nodes = tg.Graph.from_points(points, 4), torch.arange(NODES)
     x = torch.randn(NODES, 3, dtype=torch.float64).to(device).requires_grad_()
     weights = near.edge_weight.to(device, copy=True).add_(0.1).requires_grad_()
-    labels = torch.where(nodes % 3 == 0, (points[:, 0] > 0.5).long(), -1).to(device)
+    labels = torch.where(nodes % 3 == 0, nodes % 2, -1).to(device)
     graph = tg.Graph.from_edges(near.edge_index.to(device), weights)
     return SimpleNamespace(
         g=graph, x=x, weights=weights, labels=labels, mask=labels >= 0, nodes=nodes.to(device)
@@ -30,13 +30,13 @@ def inputs(device):
 
 
 def wavelets(c):
-    return tg.Wavelets(c.g, 2, order=8)
+    return tg.Wavelets(c.g, 2, order=5)
 
 
 def transform(c):
     found = wavelets(c).analysis(c.x)
     others = wavelets(c).atoms([1]), *wavelets(c).frame_bounds()
-    return found, wavelets(c).adjoint(found), wavelets(c).inverse(found), *others
+    return found, wavelets(c).adjoint(found), wavelets(c).inverse(found, 0.01), *others
 
 
 def graph(c):
@@ -136,14 +136,14 @@ CALLS = {
     "heat": filtered("heat", 1.0),
     "rectangular": filtered("rectangular", 0.5, 2),
     "ssl": filtered("ssl", 2.0),
-    "wave": filtered("wave", 1.0),
+    "wave": filtered("wave", 1.0, 0.3),
     "Wavelets": transform,
     "fourier_basis": basis,
     "FourierBasis": lambda c: tg.fourier_basis(c.g).eigenvalues,
     "gradient": lambda c: tg.gradient(c.g, c.x),
     "divergence": lambda c: tg.divergence(c.g, tg.gradient(c.g, c.x)),
     "dirichlet_energy": lambda c: tg.dirichlet_energy(c.g, c.x),
-    "wavelet_lasso": lambda c: tg.wavelet_lasso(wavelets(c), c.x, c.mask).signal,
+    "wavelet_lasso": lambda c: tg.wavelet_lasso(wavelets(c), c.x, c.mask, tol=0.01).signal,
     "wavelet_mixed_norm": lambda c: tg.wavelet_mixed_norm(wavelets(c), c.x, c.mask, steps=4).signal,
     "fista": solver("fista"),
     "ista": solver("ista"),

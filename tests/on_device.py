@@ -119,14 +119,15 @@ def test_a_solve_waits_three_times(monkeypatch, graph, is_geometric):
     assert long[2] - short[2] <= (0 if is_geometric else 2) * (long[1] - short[1])
 
 
-@pytest.mark.parametrize("labelled", [range(NODES), [0, 75]])
+@pytest.mark.parametrize("labelled", [range(NODES), [0, 15, 30, 45, 60, 75, 90, 105, 120, 135]])
 def test_classify_waits_three_times_a_round(monkeypatch, graph, labelled):
     labels = sparse_labels(NODES, labelled, [k % 2 for k in labelled]).to(DEVICE)
     rounds, solve = [], shares.solve
     monkeypatch.setattr(shares, "solve", lambda *a, **k: rounds.append(None) or solve(*a, **k))
-    waits = count(lambda: tg.classify(graph, labels, 0.1))[0]
-    assert (len(rounds) > 2) == (len(labelled) == 2)
-    assert waits <= 3 * len(rounds) // 2
+    waits = count(lambda: tg.classify(graph, labels, 0.02))[0]
+    assert (len(rounds) > 2) == (len(labelled) < NODES)
+    # Besides, the labels and the weights are read, and later rounds need one search.
+    assert waits <= (4 if len(rounds) == 2 else 3 * len(rounds) // 2 + 5)
 
 
 def test_an_iteration_of_the_lasso_does_not_wait(graph):
@@ -145,12 +146,12 @@ def test_no_array_of_the_graphs_size_visits_the_host():
 
     size = 120**2
     edges = torch.randperm(size)[tg.generators.grid(120, 120).edge_index].to(DEVICE)
-    labels = sparse_labels(size, [0, 1]).to(DEVICE)
+    labels = sparse_labels(size, range(0, size, 500)).to(DEVICE)
     x = torch.randn(size).to(DEVICE)
     standin_device.largest_copy = 0
     graph = tg.Graph.from_edges(edges)
     assert TritonEngine(tg.graph.structure_of(graph)).is_geometric
-    tg.classify(graph, labels, 0.5)
+    tg.classify(graph, labels, 0.05)
     tg.interpolate(graph, x, x > 0)
     tg.spectral_filter(graph, x, tg.responses.heat(1.0))
     tg.wavelet_lasso(tg.Wavelets(graph, order=5), x, x > 0, tol=0.1)

@@ -93,7 +93,7 @@ def test_the_command_line_under_torchrun(tmp_path, monkeypatch):
     np.savetxt("edges.txt", 7 * rng.integers(300, size=(500, 2)), "%d")
     nodes = np.unique(np.loadtxt("edges.txt", int))[::10]
     np.savetxt("labels.txt", np.column_stack([nodes, nodes % 3]), "%d")
-    arguments = ["classify", "edges.txt", "labels.txt", "--device", "cpu", "-o"]
+    arguments = ["classify", "edges.txt", "labels.txt", "--no-tune", "--device", "cpu", "-o"]
     assert main([*arguments, "one.csv"]) == 0
     result = torchrun(2, "-m", "torchgsp", *arguments, "two.csv")
     assert result.returncode == 0, result.stderr

@@ -57,8 +57,9 @@ class ShardStructure(Structure):
     def any(self, flags: Tensor | bool) -> bool:
         return self.group.any(flags)
 
-    def distinct(self, values: Tensor) -> Tensor:
-        return super().distinct(self.group.concatenate(super().distinct(values)))
+    def union(self, values: Tensor) -> Tensor:
+        found: Tensor = self.group.concatenate(values).unique()
+        return found
 
     def parameter(self, value: Tensor, name: str) -> Tensor:
         return self.group.parameter(value, name)

@@ -9,6 +9,11 @@ from torch import Tensor
 UNREACHED = 2**31 - 2
 
 
+def positions(flags: Tensor, count: int) -> Tensor:
+    """Return where the ``count`` flags are set, without waiting for the device."""
+    return flags.nonzero_static(size=count)[:, 0]
+
+
 def hops(ends: Tensor, is_start: Tensor) -> Tensor:
     """Return each node's int32 hops from the starts along ``(2, E)`` edges, or ``UNREACHED``."""
     low, high = ends.long()

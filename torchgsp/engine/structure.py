@@ -126,10 +126,9 @@ class Structure:
         """Tell whether any flag on the graph is set."""
         return bool(flags.any() if isinstance(flags, Tensor) else flags)
 
-    def distinct(self, values: Tensor) -> Tensor:
-        """Return the distinct values on the graph, in rising order."""
-        found: Tensor = values.unique()
-        return found
+    def union(self, values: Tensor) -> Tensor:
+        """Turn the distinct values here, in rising order, into those of the whole graph."""
+        return values
 
     def parameter(self, value: Tensor, name: str) -> Tensor:
         """Take in a user's value that applies to every node."""

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchgsp.engine import gather
-from torchgsp.engine.searches import UNREACHED
+from torchgsp.engine.searches import UNREACHED, positions
 from torchgsp.graph import Adjacency
 from torchgsp.linalg import SymmetricMatrix
 
@@ -56,17 +56,17 @@ class Frontier:
         ends, engine = structure.ends.index_select(1, edges), structure.engine
         is_start = torch.zeros_like(settled).index_fill_(0, ends.flatten().long(), True)
         levels = engine.hops(ends, is_start.where(settled, labelled))
-        self.reached = settled | (levels != UNREACHED)
-        # Within a level, the engine's order keeps neighbours together.
-        nodes = engine.order[gather(levels, engine.order) != UNREACHED].long()
-        self._levels, by_level = gather(levels, nodes).sort(stable=True)
-        self.nodes = nodes[by_level]
-
-        position = torch.empty_like(levels).index_copy_(
-            0, self.nodes, torch.arange(len(nodes)).to(levels)
-        )
+        is_found = levels != UNREACHED
         # An edge without both ends here lies where no label reaches.
-        inside = (gather(levels, ends[0]) != UNREACHED).nonzero()[:, 0]
+        self.reached, is_inside = settled | is_found, gather(is_found, ends[0])
+        num_found, num_inside = torch.stack([is_found.sum(), is_inside.sum()]).tolist()
+        # Within a level, the engine's order keeps neighbours together.
+        nodes = engine.order[positions(gather(is_found, engine.order), num_found)].long()
+        self._levels, by_level = gather(levels, nodes).sort(stable=True)
+        self.nodes, inside = nodes[by_level], positions(is_inside, num_inside)
+
+        position = torch.empty_like(levels)
+        position[self.nodes] = torch.arange(num_found, dtype=levels.dtype, device=levels.device)
         low, high = gather(position, ends[:, inside].flatten()).view(2, -1).aminmax(dim=0)
         low, by_low = low.sort(stable=True)
         slots = torch.cat([edges[inside[by_low]], structure.num_edges + self.nodes])
@@ -81,20 +81,11 @@ class Frontier:
         """
         structure, levels = self._matrix.structure, self._levels[offset : offset + len(settled)]
         highest = pad(levels, (0, 1)).max()
-        lowest_open = (
-            pad(levels.where(~settled, highest), (0, 1), value=UNREACHED).min().minimum(highest)
-        )
-        last = (
-            pad(levels * settled, (0, 1))
-            .max()
-            .long()
-            .add_(hops)
-            .clamp_(max=UNREACHED - 1)
-            .maximum(highest)
-        )
-        nodes = torch.searchsorted(
-            self._levels, torch.stack([lowest_open - 1, last, last + 1]).to(levels)
-        )
+        lowest_open = pad(levels.where(~settled, highest), (0, 1), value=UNREACHED).min()
+        first = lowest_open.minimum(highest) - 1
+        last = pad(levels * settled, (0, 1)).max().long() + hops
+        last = last.clamp_(max=UNREACHED - 1).maximum(highest)
+        nodes = torch.searchsorted(self._levels, torch.stack([first, last, last + 1]).to(levels))
         edges = torch.searchsorted(structure.ends[0], nodes[::2].int())
         num_open = structure.total(len(self.nodes) - offset - settled.sum(0, keepdim=True))
         window = Window(*torch.cat([nodes, edges, num_open]).tolist())

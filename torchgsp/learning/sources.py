@@ -8,6 +8,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, gather, scatter_sum
+from torchgsp.engine.searches import positions
 from torchgsp.graph import Graph, require_graph, structure_of
 
 
@@ -45,8 +46,14 @@ def as_sources(graph: Graph, labels: ArrayLike) -> Sources:
     """Check a vector of classes, with -1 for an unlabelled node."""
     labels = checks.as_integers(labels, "labels", require_graph(graph).device)
     labels = checks.as_vector(labels, "labels", graph.num_nodes, "one label for each node")
-    checks.require_between(labels, "labels", -1, rule="classes start at 0, and -1 is unlabelled")
-    nodes = (labels >= 0).nonzero()[:, 0]
-    classes = structure_of(graph).distinct(labels[nodes])
+    # One read gives every size, so that nothing after it waits for the device.
+    ordered = torch.nn.functional.pad(labels.sort().values, (1, 0), value=-1)
+    is_labelled, is_first = labels >= 0, ordered.diff() != 0
+    lowest, *sizes = torch.stack([ordered[:2].min(), is_labelled.sum(), is_first.sum()]).tolist()
+    if lowest < -1:
+        rule = "classes start at 0, and -1 is unlabelled"
+        checks.require_between(labels, "labels", -1, rule=rule)
+    nodes, firsts = map(positions, (is_labelled, is_first), sizes)
+    classes = structure_of(graph).union(ordered[1:][firsts])
     columns = torch.searchsorted(classes, labels[nodes])
     return Sources(nodes, columns, classes, nodes.new_ones(len(nodes)).double())

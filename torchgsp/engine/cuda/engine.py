@@ -107,6 +107,8 @@ class TritonEngine(ReferenceEngine):
 
     def __init__(self, structure: "Structure") -> None:
         order, self.is_geometric = ordering.choose(structure, ordering.cell_order)
+        # Launches are what a small part costs, and Chebyshev iteration needs the fewest.
+        self.is_geometric |= bool(structure.is_local)
         if not self.is_geometric and structure.num_nodes >= ordering.REORDER_FROM:
             # Without geometry, the best order is by falling degree: hubs then share cache lines.
             order = structure.neighbour_counts.argsort(descending=True, stable=True)
