@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_non_negative, validate_data
 
 from torchgsp import checks
 from torchgsp.graph import Graph
-from torchgsp.graph.neighbours import gaussian_weights
 
 Kernel = str | Callable[[Any, Any], Any]
 
@@ -58,14 +57,10 @@ class GraphEstimator(BaseEstimator):  # type: ignore[misc]
             self.graph_ = graph.with_weights(graph.edge_weight * ~is_loop).to(self.device)
 
     def _neighbour_graph(self, X: Any) -> Graph:
-        count, size = checks.require_count(self.n_neighbors, "n_neighbors", 1), X.shape[0]
-        if not scipy.sparse.issparse(X) or size == 1:
-            dense = X.toarray() if scipy.sparse.issparse(X) else X
-            return Graph.from_points(checks.as_tensor(dense, "X").to(self.device), count)
-        distances, found = self._search(min(count, size - 1)).kneighbors()
-        pairs = np.stack([np.arange(size).repeat(found.shape[1]), found.ravel()])
-        weights = gaussian_weights(torch.from_numpy(distances.ravel() ** 2), None)
-        return Graph.from_edges(pairs, weights, size).to(self.device)
+        count = checks.require_count(self.n_neighbors, "n_neighbors", 1)
+        if scipy.sparse.issparse(X):
+            return Graph.from_points(X, count).to(self.device)
+        return Graph.from_points(checks.as_tensor(X, "X").to(self.device), count)
 
     def _search(self, count: int) -> NearestNeighbors:
         return NearestNeighbors(n_neighbors=count, n_jobs=self.n_jobs).fit(self.X_)

@@ -1,0 +1,133 @@
+"""The kernels of the neighbour search. ``engine.distances`` defines what they compute."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic, register_jitable
+
+from torchgsp.engine.cpu.launch import compiled, share
+
+Pointer = Any
+
+# Sums may be reordered, so that they run on whole vector registers.
+_summing = register_jitable(error_model="numpy", _nrt=False, fastmath={"reassoc", "contract"})
+_as_written = register_jitable(error_model="numpy", _nrt=False, fastmath=False)
+# This many entries of a block are tested at once. Numba would test them one by one.
+_RUN = 32
+
+
+@_summing
+def pair_squares(
+    count: int, width: int, left: Pointer, first: Pointer, right: Pointer, second: Pointer,
+    squares: Pointer,
+) -> None:  # fmt: skip
+    """Add the squared differences of each pair of rows to ``squares``, in its precision."""
+    start, stop = share(count)
+    for pair in range(start, stop):
+        a, b, total = first[pair] * width, second[pair] * width, squares[pair]
+        for k in range(width):
+            difference = _difference(type(total)(left[a + k]), right[b + k])
+            total += difference * difference
+        squares[pair] = total
+
+
+@_as_written
+def _difference(a: float, b: float) -> float:
+    return a - b
+
+
+@_summing
+def offsets(
+    count: int, width: int, points: Pointer, rows: Pointer, origin: Pointer, out: Pointer
+) -> None:
+    """Write each row less the origin, then the squared length of that, then 1."""
+    start, stop = share(count)
+    for row in range(start, stop):
+        source, target, total = rows[row] * width, row * (width + 2), np.float32(0)
+        for k in range(width):
+            out[target + k] = points[source + k] - origin[k]
+        for k in range(width):
+            total += out[target + k] * out[target + k]
+        out[target + width], out[target + width + 1] = total, 1
+
+
+@compiled
+def _replace_largest(
+    values: Pointer, items: Pointer, root: int, length: int, value: float, item: int
+) -> None:
+    """Sift a new entry down the max-heap that starts at ``root``."""
+    at = 0
+    while 2 * at + 1 < length:
+        child = 2 * at + 1
+        other = min(child + 1, length - 1)
+        child = other if values[root + other] > values[root + child] else child
+        if values[root + child] <= value:
+            break
+        values[root + at], items[root + at] = values[root + child], items[root + child]
+        at = child
+    values[root + at], items[root + at] = value, item
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _below(_: Any, values: Any, start: Any, limits: Any, place: Any) -> Any:
+    """Return a bit for each of ``_RUN`` values that is below a limit, or below its own of many."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, index = ir.VectorType(ir.FloatType(), _RUN), ir.IntType(32)
+
+        def load(pointer: Any, first: Any) -> Any:
+            address = builder.bitcast(builder.gep(pointer, [first]), vector.as_pointer())
+            return builder.load(address, align=1)
+
+        if isinstance(limits, types.Float):
+            one = builder.insert_element(vector(None), arguments[2], index(0))
+            right = builder.shuffle_vector(one, one, ir.VectorType(index, _RUN)(None))
+        else:
+            right = load(*arguments[2:])
+        flags = builder.fcmp_ordered("<", load(*arguments[:2]), right)
+        return builder.zext(builder.bitcast(flags, ir.IntType(_RUN)), ir.IntType(64))
+
+    return types.int64(values, types.int64, limits, types.int64), emit
+
+
+@compiled
+def offer_to_rows(
+    height: int, rows: Pointer, width: int, columns: Pointer, block: Pointer, length: int,
+    values: Pointer, items: Pointer,
+) -> None:  # fmt: skip
+    """Offer each row of a block to that row's heap."""
+    start, stop = share(height)
+    for row in range(start, stop):
+        root, at = rows[row] * length, row * width
+        for first in range(0, width, _RUN):
+            hits = (1 << min(_RUN, width - first)) - 1
+            if at + first + _RUN <= height * width:
+                hits &= _below(block, at + first, values[root], 0)
+            while hits:
+                k, hits = first + trailing_zeros(hits), hits & (hits - 1)
+                if block[at + k] < values[root]:
+                    _replace_largest(values, items, root, length, block[at + k], columns[k])
+
+
+@compiled
+def offer_to_columns(
+    height: int, rows: Pointer, width: int, columns: Pointer, block: Pointer, length: int,
+    values: Pointer, items: Pointer, limits: Pointer,
+) -> None:  # fmt: skip
+    """Offer each column to that column's heap. ``limits`` holds their roots side by side."""
+    start, stop = share(width)
+    for row in range(height):
+        at = row * width
+        for first in range(start, stop, _RUN):
+            hits = (1 << min(_RUN, stop - first)) - 1
+            if first + _RUN <= width:
+                hits &= _below(block, at + first, limits, first)
+            while hits:
+                k, hits = first + trailing_zeros(hits), hits & (hits - 1)
+                if block[at + k] < limits[k]:
+                    root = columns[k] * length
+                    _replace_largest(values, items, root, length, block[at + k], rows[row])
+                    limits[k] = values[root]

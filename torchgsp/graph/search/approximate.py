@@ -1,0 +1,149 @@
+"""A search in which each point visits only the cells nearest to it.
+
+In many dimensions, the cells and the shortlists come from the leading principal components. How
+many cells to visit and how long a list to keep is read from the true neighbours of a sample.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torchgsp.engine import exact_product
+from torchgsp.engine.distances import Shortlists, pair_squares
+from torchgsp.graph.search.cells import cells_of, centres_of, grouped, no_limits, shortlists
+from torchgsp.graph.search.exact import LIST_ENTRIES, Neighbours, compare_all, ranked
+from torchgsp.graph.search.points import DensePoints, block_elements, sample_of
+from torchgsp.monitor import Task
+
+RECALL = 0.97
+_SAMPLE = 320
+# The sample's recall must exceed the goal by this many standard errors.
+_STANDARD_ERRORS = 2.5
+_CELL_SIZE = 128
+_COMPONENTS = 126
+_TRAINING_POINTS = 2048
+# The components rank well enough if they list this share of the neighbours, among a few times more.
+_LISTED_SHARE = 0.99
+_LONGEST_LIST = 8
+
+
+class _Sketch(DensePoints):
+    """Leading principal components, whose blocks rank candidates as the whole rows would.
+
+    The parts that two neighbours have beyond these components are neither equal nor orthogonal.
+    Adding half of a candidate's squared ``rest`` ranks better than adding none or all of it.
+    """
+
+    def __init__(self, leading: Tensor, rest: Tensor) -> None:
+        super().__init__(leading)
+        self._handicaps = rest / 2
+
+    def bounds(
+        self, members: Tensor, queries: Self, rows: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        handicaps = self._handicaps[members]
+        for run, block in super().bounds(members, queries, rows):
+            yield run, block.add_(handicaps)
+
+
+class _Rough(DensePoints):
+    """Points whose distances are summed in their own precision, three times as fast in float32."""
+
+    def squares(self, first: Tensor, others: Self, second: Tensor) -> Tensor:
+        return pair_squares(self.rows, first, others.rows, second, self.rows.dtype).double()
+
+
+def sketch_of(points: DensePoints) -> DensePoints:
+    """Return the leading principal components, if that saves much."""
+    if points.width <= 2 * _COMPONENTS:
+        return points
+    sample = sample_of(points.size, _TRAINING_POINTS, points.device)
+    mean = points.mean(sample)
+    centred = points.offsets(sample, mean)[0]
+    centred = centred / centred.abs().max().clamp(min=1e-30)
+    basis = centred[:_COMPONENTS].T
+    for _ in range(2):
+        basis = torch.linalg.qr(exact_product(centred.T, exact_product(centred, basis))).Q
+    parts = []
+    for rows in points.indices().split(max(256, block_elements(points.device) // points.width)):
+        own, squares = points.offsets(rows, mean)
+        leading = exact_product(own, basis)
+        parts.append((leading, squares - leading.square().sum(1)))
+    return _Sketch(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class CellIndex:
+    """The cells of some points, of about ``size`` points each."""
+
+    def __init__(self, points: DensePoints, size: int = _CELL_SIZE) -> None:
+        self.points, self.sketch = points, sketch_of(points)
+        self.cells = cells_of(self.sketch, size)
+        self._centres = centres_of(self.sketch, self.cells)
+        self._order = torch.cat(self.cells)
+
+    def visit(self, visits: int, guide: DensePoints, length: int, count: int) -> Neighbours:
+        """Look in each point's nearest cells, keep ``length`` by the ``guide``, and rank those."""
+        size, device, task = self.points.size, self.points.device, Task("neighbour search")
+        lists, done = Shortlists(no_limits(size, device), length), 0
+        visits = min(visits, len(self.cells))
+        for rows in self._order.split(max(1, 2 * LIST_ENTRIES // visits)):
+            chosen = shortlists(self.sketch, rows, self._centres, visits).items.flatten()
+            for members, places in zip(self.cells, grouped(chosen, len(self.cells)), strict=True):
+                if len(places):
+                    for run, block in guide.bounds(members, guide, rows[places // visits]):
+                        lists.offer(run, members, block)
+                done += len(places)
+                task.reach(done / (size * visits))
+        # In the order of the cells, the points to be ranked are mostly in cache.
+        rough = _Rough(self.points.rows)
+        best = ranked(rough, self._order, rough, lists.items[self._order], count)
+        place = self._order.argsort()
+        return Neighbours(best.found[place], best.squares[place])
+
+    def search(self, count: int) -> Neighbours | None:
+        """Return each point and its neighbours, or nothing if an exact search costs no more."""
+        points, most = self.points, max(1, len(self.cells) // 2)
+        sample = sample_of(points.size, _SAMPLE, points.device, seed=1)
+        truth = compare_all(points, sample, points, count)
+        wanted = truth.found[:, 1:]
+
+        guide, length, is_listed = points, count + 1, torch.ones_like(wanted, dtype=torch.bool)
+        if self.sketch is not points:
+            lists = shortlists(self.sketch, sample, self.sketch, _LONGEST_LIST * count)
+            ranks = _ranks(lists, wanted)
+            needed = 1 + int(ranks.flatten().sort().values[int(_LISTED_SHARE * ranks.numel())])
+            if needed <= _LONGEST_LIST * count:
+                guide, length, is_listed = self.sketch, max(needed, length), ranks < needed
+
+        sizes = torch.tensor([len(members) for members in self.cells], device=points.device)
+        owners = torch.repeat_interleave(sizes)[self._order.argsort()]
+        ranks = _ranks(shortlists(self.sketch, sample, self._centres, most), owners[wanted])
+        visits = 1
+        while visits <= most and not _is_enough((ranks < visits) & is_listed):
+            visits += 1 + visits // 16
+
+        while visits <= most:
+            best = self.visit(visits, guide, length, count)
+            if _is_enough(best.squares[sample, 1:] <= (1 + 1e-6) * truth.squares[:, -1:]):
+                short = (best.found[:, -1] < 0).nonzero()[:, 0]
+                if len(short):
+                    rest = compare_all(points, short, points, count, self.cells)
+                    best.found[short], best.squares[short] = rest
+                return best
+            visits, guide, length = 2 * visits, points, count + 1
+        return None
+
+
+def _ranks(lists: Shortlists, wanted: Tensor) -> Tensor:
+    """Return the rank of each wanted item in its row's list, or the list's length."""
+    items, order = lists.items.gather(1, lists.values.argsort(dim=1, stable=True)).sort(1)
+    places = torch.searchsorted(items, wanted.contiguous()).clamp(max=items.shape[1] - 1)
+    return torch.where(items.gather(1, places) == wanted, order.gather(1, places), items.shape[1])
+
+
+def _is_enough(is_found: Tensor) -> bool:
+    deviation, recall = torch.std_mean(is_found.double().mean(1))
+    return bool(recall - _STANDARD_ERRORS * deviation / math.sqrt(len(is_found)) >= RECALL)
