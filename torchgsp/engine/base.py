@@ -20,6 +20,7 @@ from torchgsp.engine.memory import allocate
 from torchgsp.engine.walks import walk_together
 
 if TYPE_CHECKING:
+    from torchgsp.engine.cpu.envelope import Envelope
     from torchgsp.engine.structure import Structure
 
 # Blocks have a multiple of this many rows, so that narrow ones can be viewed as wide ones.
@@ -253,6 +254,11 @@ class Engine(ABC):
             slots = torch.where(is_loop, len(keys) + source, slots)
         low = keys // max(size, 1)
         return torch.stack([low.int(), keys.sub_(low, alpha=size).int()]), slots
+
+    @staticmethod
+    def envelope(structure: "Structure") -> "Envelope | None":
+        """Return the pattern of a Cholesky factor, if this back end can make one cheaply."""
+        return None
 
     hops = staticmethod(searches.hops)
     walk = staticmethod(walk_together)

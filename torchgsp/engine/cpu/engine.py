@@ -11,6 +11,7 @@ from torch import Tensor
 from torchgsp.engine import ordering
 from torchgsp.engine.base import Engine, Operator
 from torchgsp.engine.cpu import graph_kernels, kernels, lanczos_kernels
+from torchgsp.engine.cpu.envelope import Envelope, find_envelope
 from torchgsp.engine.cpu.lanes import AHEAD, HEIGHT
 from torchgsp.engine.cpu.launch import launch
 from torchgsp.engine.indexing import index_dtype
@@ -192,6 +193,10 @@ class CpuEngine(Engine):
         arguments = count, pairs, size, cursors, seen, by_low, ends.view(-1), slots
         launch(graph_kernels.merge_pairs, 1, torch.float64, *arguments)
         return ends[:, : int(seen[size])].clone(memory_format=torch.contiguous_format), slots
+
+    @staticmethod
+    def envelope(structure: "Structure") -> Envelope | None:
+        return find_envelope(structure, _breadth_first_order)
 
     @staticmethod
     def hops(ends: Tensor, is_start: Tensor) -> Tensor:
