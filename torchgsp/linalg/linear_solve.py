@@ -26,8 +26,9 @@ _SINGLE_PRECISION_REDUCTION = 1e-7
 # Up to this condition number, Chebyshev iteration is faster on a large geometric graph. There the
 # spectrum fills its interval, so conjugate gradient takes almost as many steps, and dearer ones.
 CHEBYSHEV_CONDITION = 5000.0
-# The multilevel preconditioner is faster where this many more plain iterations are expected.
-MULTILEVEL_ITERATIONS = 1500
+# Building the multilevel preconditioner costs about this many plain iterations, and so does each
+# reduction of the residual by a factor of 400 with it.
+MULTILEVEL_ITERATIONS = 300
 
 
 class ConvergenceError(RuntimeError):
@@ -235,10 +236,11 @@ class BlockSolve:
 
     def _find_stagnation(self, cg: ConjugateGradient, limit: int) -> bool:
         """Iterate, and judge the rate of convergence each time the iterations have doubled."""
-        stop, gap = MULTILEVEL_ITERATIONS // 48 + 1, math.inf
+        stop, gap = MULTILEVEL_ITERATIONS // 10 + 1, math.inf
         while not (self._stagnates or cg.run(min(stop, limit)) or cg.count == limit):
             rate = (gap - cg.gap) / (stop / 2)
-            stop, gap, self._stagnates = 2 * stop, cg.gap, cg.gap > rate * MULTILEVEL_ITERATIONS
+            cost = MULTILEVEL_ITERATIONS * (1 + cg.gap / math.log(400))
+            stop, gap, self._stagnates = 2 * stop, cg.gap, cg.gap > rate * cost
         return self._stagnates
 
     def _failure(self, residual: float) -> ConvergenceError:
