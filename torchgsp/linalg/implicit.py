@@ -9,10 +9,15 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine.transforms import untraced
+from torchgsp.linalg.direct import solve_directly
 from torchgsp.linalg.linear_solve import System, solve_columns
 from torchgsp.linalg.matrix import slot_products
 from torchgsp.linalg.multishift import solve_shifts
 from torchgsp.linalg.stopping import Stopping
+
+# The system itself gives (A - I) u without a product, but with the residual's error times alpha or
+# its reciprocal.
+_MODERATE_ALPHA = 20
 
 
 class Solution(NamedTuple):
@@ -31,7 +36,7 @@ def solve(
     row_errors: bool = False,
 ) -> Solution:
     """Solve for ``(N, C)`` columns, differentiably to any order in them, alpha and the matrix."""
-    method = partial(solve_columns, stopping=stopping, initial=initial, row_errors=row_errors)
+    method = partial(_by_best_method, stopping=stopping, initial=initial, row_errors=row_errors)
     if _needs_gradients(system, rhs):
         return Solution(
             *_Solve.apply(rhs, system.alpha, system.matrix.values, system, stopping, method)
@@ -54,6 +59,15 @@ def solve_sweep(system: System, rhs: Tensor, stopping: Stopping) -> Tensor:
     inputs = repeated, system.alpha.repeat(rhs.shape[1]), system.matrix.values
     x: Tensor = _Solve.apply(*inputs, system, stopping, method)[0]
     return x.view(*rhs.shape, len(system.alpha))
+
+
+def _by_best_method(
+    system: System, rhs: Tensor, stopping: Stopping, initial: Tensor | None, row_errors: bool
+) -> tuple[Tensor, Tensor]:
+    x = None if row_errors else solve_directly(system, rhs, stopping)
+    if x is None:
+        return solve_columns(system, rhs, stopping, initial, row_errors)
+    return x, x.new_empty(0, dtype=torch.float64)
 
 
 def _needs_gradients(system: System, rhs: Tensor) -> bool:
@@ -92,10 +106,18 @@ class _Solve(torch.autograd.Function):
         u = solve(system, grad, ctx.stopping.adjoint()).x
         grad_alpha = grad_values = None
         if ctx.needs_input_grad[1]:
-            # A Laplacian's product with a smooth signal is a difference of near-equal numbers.
-            exact = x.double()
-            per_column = ((system.matrix @ exact - exact) * u).sum(0)
-            grad_alpha = per_column.sum_to_size(alpha.shape).to(alpha.device)
+            grad_alpha = _alpha_gradient(system, x, u, grad).to(alpha.device)
         if ctx.needs_input_grad[2]:
             grad_values = slot_products(system.matrix.structure, u * alpha.to(u.dtype), x)
         return u, grad_alpha, grad_values, None, None, None
+
+
+def _alpha_gradient(system: System, x: Tensor, u: Tensor, grad: Tensor) -> Tensor:
+    """Return ``x . (A - I) u``, where ``u`` solves the system for ``grad``."""
+    alpha = system.alpha
+    is_known = alpha.ndim == 0 and alpha.is_cpu and system.shift == 1
+    if is_known and 1 / _MODERATE_ALPHA <= float(alpha.detach()) <= _MODERATE_ALPHA:
+        return ((u - grad) * x).sum() / alpha
+    # A Laplacian's product with a smooth signal is a difference of near-equal numbers.
+    exact = x.double()
+    return ((system.matrix @ exact - exact) * u).sum(0).sum_to_size(alpha.shape)
