@@ -77,6 +77,7 @@ def test_a_first_column_of_whole_numbers_may_be_ids_or_a_feature(tmp_path):
         ("id,a,b / x,1,2 / y,,3", "line 3 has no finite number in the column 'a'"),
         ("id,a / x,1 / y,2 / x,3", "line 4 has the id 'x' a second time"),
         ("id,a / x,1 / ,2", "line 3 has no id"),
+        ("id,a / x,1 / y,2 / Total,3", "line 4 looks like a row of totals"),
         ("id,note / x,y", "no column of numbers"),
     ],
 )

@@ -44,7 +44,7 @@ def read_delimited(source: Source, text: str, nodes: Container[str] = ()) -> Tab
     separator = source.separator or _separator(top)
     quotes_text = top[0].startswith('"') and all(map(_has_no_bare_text, top))
     text = _tidy(text, separator)
-    width = statistics.mode(len(split(line, separator)) for line in reversed(top))
+    width = statistics.mode(len(split(line, separator)) for line in reversed(top[-20:]))
     columns = _columns(text, separator, width, quotes_text)
 
     lines = _line_numbers(text, separator, len(columns[0]))

@@ -220,7 +220,7 @@ def _refuse_times(table: Table, columns: list[int], weights: np.ndarray) -> None
 
 def _refuse_totals(table: Table, columns: list[int], pairs: np.ndarray) -> None:
     source, target = (table.row(-1)[k] for k in columns[:2])
-    is_total = re.fullmatch("(grand)?totals?|sum", key(source)) and is_number(target)
+    is_total = names.is_total(key(source)) and is_number(target)
     if is_total and (pairs == pairs[0, -1]).sum() == 1:
         table.fail(-1, "looks like a row of totals; remove it, or move it up if it is an edge")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchgsp.files.formats import NETWORKS, File
 from torchgsp.files.header import Top
-from torchgsp.files.names import are_numbered, is_node, is_number, key
+from torchgsp.files.names import are_numbered, is_node, is_number, is_total, key
 from torchgsp.files.numerals import as_ids, as_integers
 from torchgsp.files.sheets import read_table
 from torchgsp.files.source import Columns, listing
@@ -113,6 +113,8 @@ def _id_column(table: Table, columns: list[int], excluded: list[int]) -> list[in
 def _ids(table: Table, column: int) -> list[Hashable]:
     if not (is_filled := table.is_filled(column)).all():
         table.fail(is_filled.argmin(), "has no id")
+    if is_total(key(table.row(-1)[column])):
+        table.fail(-1, "looks like a row of totals; remove it, or move it up if it is a node")
     texts, (codes,) = table.texts([column])
     ids, positions = as_ids(texts, floats=True)
     nodes = positions[codes]

@@ -38,7 +38,8 @@ class ReadingsTop(Top):
         names = [cell for cell in cells if cell]
         are_stations = len(names) == len(set(names)) and all(name in self._ids for name in names)
         are_times = all(map(is_date, names))
-        return are_stations or are_times or are_numbered(names) or self.is_usual_name(first)
+        is_named = any(map(self.is_usual_name, [first] if self._has_readings(cells) else names))
+        return are_stations or are_times or are_numbered(names) or is_named
 
     def is_usual_name(self, name: str) -> bool:
         return name not in self._ids and bool(is_node(key(name)) or is_time(key(name)))
@@ -74,7 +75,12 @@ def find_layout(table: Table, ids: Ids | None, told: str | None) -> Layout:
     if told == LONG or (told is None and _is_long(table, used)):
         return _long(table, used, ids, bool(chosen))
 
-    first = used[0] if chosen or _holds_labels(table, used[0], ids) else None
+    keys = (
+        []
+        if chosen
+        else [k for k in used if _is_key(table, k) and table.name(k) not in (ids or ())]
+    )
+    first = used[0] if chosen or _holds_labels(table, used[0], ids) else next(iter(keys), None)
     # Without a header, a column may be empty. One of nothing but words is a note.
     rest = used if chosen or table.names else range(used[0], used[-1] + 1)
     columns = [

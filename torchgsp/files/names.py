@@ -17,6 +17,7 @@ is_node = re.compile(f"(?:{_NOUN}|paper|station|sensor|site)+|key").fullmatch
 is_label = re.compile(".*(label|labels|class|target)|category|group|community|cluster|y").fullmatch
 is_value = re.compile("values?|signal|target|x|y").fullmatch
 is_time = re.compile("t|ts|hour|day|week|month|step|.*(time|timestamp|date|year)(utc)?").fullmatch
+is_total = re.compile("(grand)?totals?|sum").fullmatch
 is_bookkeeping = re.compile("(edge)?(id|key)|type|timeset").fullmatch
 _is_weight = re.compile(
     ".*(weights?|strength|similarity|affinity|counts?|score|freq|frequency)"

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torchgsp.files import numerals
-from torchgsp.files.names import NUMBER, key
+from torchgsp.files.names import NUMBER, is_number, key
 from torchgsp.files.numerals import as_mask, matches
 from torchgsp.files.source import Columns, Source, counted, listing
 
@@ -116,7 +116,8 @@ class Table:
         if not _is_text(cells):
             return self.has_cells(column)
         pattern = rf"^[−$€£]?({NUMBER}|{numerals.GROUPED})(\pZ?[%$€£°].?|\pZ\pL{{1,3}})?$"
-        return any(matches(part, pattern).any() for part in _head_first(cells))
+        # Arrow compiles its pattern in each call, which thousands of columns would wait for.
+        return any(map(is_number, cells[:100].to_pylist())) or bool(matches(cells, pattern).any())
 
     def has_words(self, column: int) -> bool:
         """Tell whether a column has a cell that is neither a number nor a missing one."""

@@ -14,14 +14,18 @@ _COUNTED = re.compile(rf"(\D*?)({NUMBER})")
 _LOCAL_DATE = re.compile(r"(\d\d?)[-./](\d\d?)[-./](\d{4}|\d\d)(?:,? +(.*))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?")
 _COMPACT_DATE = re.compile(r"(19|20)(\d\d){2,6}")
-_ISO_DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d.*)?")
+_MONTH = (
+    r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|[teo]*m?ber)?"
+)
+# The year comes first, or the month has its name, so there is one reading.
+_PLAIN_DATE = re.compile(rf"\d{{4}}[-/]\d\d?([-/]\d.*)?|(?=.*\d{{4}})(.*\W)?{_MONTH}\W.*")
 # In steps. It admits the lengths of months, and a change of the clocks between days.
 _JITTER = 0.25
 
 
 def is_date(text: str) -> bool:
     """Tell whether this is written as a date or a time of day."""
-    return any(pattern.fullmatch(text) for pattern in (_ISO_DATE, _LOCAL_DATE, _CLOCK))
+    return any(pattern.fullmatch(text) for pattern in (_PLAIN_DATE, _LOCAL_DATE, _CLOCK))
 
 
 def is_step(text: str) -> bool:
@@ -58,6 +62,8 @@ def _as_numbers(texts: Sequence[str]) -> np.ndarray | None:
     if all(map(_COMPACT_DATE.fullmatch, texts)):
         with contextlib.suppress(ValueError):
             return _seconds(texts, "%Y%m%d%H%M%S"[: len(texts[0]) - 2])
+    if any(map(_PLAIN_DATE.fullmatch, texts)):
+        return _seconds(texts)
     counted = [found for text in texts if (found := _COUNTED.fullmatch(text))]
     if len(counted) == len(texts) and len({found[1] for found in counted}) == 1:
         # In "day-3", the hyphen is no sign.
@@ -72,7 +78,7 @@ def _as_numbers(texts: Sequence[str]) -> np.ndarray | None:
 
 def _seconds(texts: Sequence[str], form: str | None = None) -> np.ndarray:
     times = pandas.to_datetime(list(texts), format=form or "ISO8601", utc=True, errors="coerce")
-    if form is None and times.hasnans and all(map(_ISO_DATE.fullmatch, texts)):
+    if form is None and times.hasnans and all(map(_PLAIN_DATE.fullmatch, texts)):
         times = pandas.to_datetime(list(texts), format="mixed", utc=True, errors="coerce")
     if times.hasnans:
         raise ValueError(f"{texts[times.isna().argmax()]!r} is no time, or unlike the other times")
