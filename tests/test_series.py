@@ -5,8 +5,9 @@ import torch
 from graphs import close, random_graph, star_edges
 
 import torchgsp as tg
-from torchgsp import engine, generators
-from torchgsp.engine import walks
+from torchgsp import generators
+from torchgsp.engine import selection, walks
+from torchgsp.engine.cpu.engine import CpuEngine
 from torchgsp.series.walks import _table
 
 
@@ -52,9 +53,9 @@ def test_every_engine_takes_the_same_steps(triton_device):
     nodes, bits = torch.randint(40, (150,)).int(), torch.randint(walks.RANDOM_LIMIT, (9, 150))
     bits[0, :2] = torch.tensor([0, walks.RANDOM_LIMIT - 1])
     expected = walks.walk_together(table, nodes, bits)
-    assert torch.equal(walks.walk_in_turn(table, nodes, bits), expected)
+    assert torch.equal(CpuEngine.walk(table, nodes, bits), expected)
     moved = walks.AliasTable(*(part.to(triton_device) for part in table))
-    visited = engine.select(triton_device).walk(
+    visited = selection.engine_type(triton_device).walk(
         moved, nodes.to(triton_device), bits.to(triton_device)
     )
     assert torch.equal(visited.cpu(), expected)

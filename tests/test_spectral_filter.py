@@ -1,12 +1,22 @@
+import re
+
 import numpy as np
 import pytest
 import torch
-from graphs import LargestTensor, check_derivatives, close, count_calls, random_graph, variable
+from graphs import (
+    LargestTensor,
+    check_derivatives,
+    close,
+    path_edges,
+    random_graph,
+    star_edges,
+    variable,
+)
 from oracles import dense_filter, dense_laplacian, dense_response
-from torchgsp.engine.torch_engine import TorchOperator
 
 import torchgsp as tg
-from torchgsp import generators, responses
+from torchgsp import engine, generators, responses
+from torchgsp.spectral import fitting
 
 
 @pytest.mark.parametrize("kind", ["combinatorial", "normalized", "random_walk"])
@@ -151,11 +161,129 @@ def test_a_network_can_be_the_response_also_under_autocast(device):
 def test_a_bank_costs_order_products_each_way(monkeypatch):
     wavelets = tg.Wavelets(random_graph(30, 60), n_scales=6, order=37)
     coefficients = wavelets.analysis(torch.randn(30, 4))
-    steps = count_calls(monkeypatch, TorchOperator, "step")
+    owner, products = engine.engine_type(torch.device("cpu")), []
+
+    def recur(self, operator, terms, scalars, *arguments, run=owner.recur):
+        products.append(int(scalars[:, 0].count_nonzero()))
+        run(self, operator, terms, scalars, *arguments)
+
+    monkeypatch.setattr(owner, "recur", recur)
     wavelets.analysis(torch.randn(30, 4))
-    assert len(steps) == 37
+    assert sum(products) == 37
     wavelets.adjoint(coefficients)
-    assert len(steps) == 74
+    assert sum(products) == 74
+
+
+def steep_path():
+    return tg.Graph.from_edges(path_edges(3), [1e10, 1.0])
+
+
+@pytest.mark.parametrize(
+    ("graph", "response"),
+    [
+        (lambda: generators.grid(20, 20), responses.rectangular(high=1e-6)),
+        (lambda: generators.grid(3, 3), responses.rectangular(2.3, 2.3 + 1e-12)),
+        (lambda: generators.grid(3, 3), responses.exponential_window(2.3, 2.3 + 1e-9, width=1e-9)),
+        (lambda: generators.grid(3, 3), lambda lam: 1 - torch.exp(-1e12 * (lam - 3) ** 2)),
+        (lambda: generators.grid(3, 3), lambda lam: (lam - 2.3456).abs() < 1e-5),
+        (lambda: tg.Graph.from_graphs([generators.path(2), steep_path()]), responses.heat(1e3)),
+        (steep_path, lambda lam: 1e3 * lam * torch.exp(-1e3 * lam)),
+    ],
+)
+def test_a_feature_between_the_samples_is_not_missed(monkeypatch, graph, response):
+    monkeypatch.setattr(fitting, "_HIGHER_ORDERS", (16383,))
+    with pytest.raises(tg.ConvergenceError, match=r"; apply it exactly, with b = fourier_basis"):
+        tg.spectral_filter(graph(), torch.ones(graph().num_nodes), response)
+
+
+def test_wavelets_and_the_denoiser_do_not_miss_a_narrow_feature(monkeypatch):
+    monkeypatch.setattr(fitting, "_HIGHER_ORDERS", (16383,))
+    with pytest.raises(tg.ConvergenceError, match="smaller scales"):
+        tg.Wavelets(steep_path(), scales=[1e3]).analysis(torch.ones(3))
+    with pytest.raises(tg.ConvergenceError):
+        tg.wiener_denoise(steep_path(), torch.ones(3), responses.heat(1e3), 0.1)
+
+
+@pytest.mark.parametrize(
+    "response", [lambda lam: 0 * lam, lambda lam: lam.sin() / lam, responses.rectangular(9, 10)]
+)
+def test_zeros_and_removable_singularities_are_accepted(response):
+    graph, x = generators.cycle(4), torch.tensor([1.0, -1, 1, -1])
+    close(tg.spectral_filter(graph, x, response), response(torch.tensor([4.0])) * x, 1e-5)
+
+
+def test_the_remedies_for_a_steep_response_work():
+    graph, x = tg.Graph.from_edges(path_edges(4), [1e4, 1e-3, 1.0]), torch.tensor([1.0, 0, 0, 2])
+    heat, basis = responses.heat(1000), tg.fourier_basis(graph)
+    with pytest.raises(tg.ConvergenceError) as failure:
+        tg.spectral_filter(graph, x, heat)
+    order, tol = (
+        re.search(rf"{name}=([\d.e-]+)", str(failure.value))[1] for name in ("order", "tol")
+    )
+    exact = dense_response(graph, heat) @ x.double()
+    close(tg.spectral_filter(graph, x, heat, order=int(order)), exact, 2e-5)
+    close(tg.spectral_filter(graph, x, heat, tol=float(tol)), exact, 2 * float(tol))
+    close(basis.inverse(heat(basis.eigenvalues) * basis.transform(x)), exact, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("edges", "heavy", "kind", "time"),
+    [
+        (star_edges(20_000), 1, "combinatorial", 0.5),
+        (star_edges(20_000), 1, "random_walk", 1),
+        (path_edges(50), 1e6, "combinatorial", 1),
+    ],
+)
+def test_float32_keeps_the_tolerance_beside_hubs_and_heavy_edges(device, edges, heavy, kind, time):
+    graph = tg.Graph.from_edges(edges).to(device)
+    graph.edge_weight[0], ones = heavy, torch.ones(graph.num_nodes, device=device)
+    filtered = tg.spectral_filter(graph, ones, responses.heat(time), kind)
+    assert filtered.dtype == torch.float32
+    close(filtered, ones, 1e-5)
+    steep = torch.eye(200)[-1]
+    close(tg.chebyshev_filter(graph, ones, steep, kind), -ones, 3e-4)
+
+
+def test_a_kept_filter_is_never_stale(device):
+    graph, x = random_graph(20, 50).to(device), torch.randn(20).double().to(device)
+    time, numbers = torch.ones((), device=device), [1.0]
+    all_forms = [
+        responses.heat(time),
+        responses.heat(numbers),
+        lambda lam: torch.exp(-numbers[0] * lam),
+        [lambda lam: torch.exp(-time * lam)],
+    ]
+    for change in ["", "", "time", "weights", "", "time"]:
+        if change == "time":
+            time.data *= 2
+            numbers[0] *= 2
+        elif change == "weights":
+            graph.edge_weight.data[::2] *= 3
+        exact = torch.matrix_exp(-numbers[0] * dense_laplacian(graph)) @ x.cpu()
+        for response in all_forms:
+            close(tg.spectral_filter(graph, x, response).flatten(), exact, 1e-4)
+    with pytest.raises(ValueError, match=r"x\[0\] is nan"):
+        tg.spectral_filter(graph, x * torch.nan, all_forms[2])
+    for learned, response in (
+        (time, all_forms[0]),
+        (time, all_forms[3]),
+        (graph.edge_weight, all_forms[1]),
+    ):
+        learned.requires_grad_()
+        with torch.inference_mode():
+            tg.spectral_filter(graph, x, response)
+        with torch.no_grad():
+            tg.spectral_filter(graph, x, response)
+        assert torch.autograd.grad(tg.spectral_filter(graph, x, response).norm(), learned)[0].any()
+
+
+def test_each_of_many_graphs_is_within_the_tolerance():
+    count, generator = 3000, torch.Generator().manual_seed(0)
+    weights = 10 ** (3 * torch.rand(count, generator=generator).double() - 2)
+    nodes = torch.arange(2 * count)
+    graph = tg.Graph.from_edges(nodes.view(-1, 2).T, weights, batch=nodes // 2)
+    filtered = tg.spectral_filter(graph, 1 - 2.0 * (nodes % 2).double(), lambda lam: (-lam).exp())
+    close(filtered[::2], (-2 * weights).exp(), 1.1e-5)
 
 
 def test_memory_does_not_grow_with_the_order(device):

@@ -6,12 +6,14 @@ from torchgsp.graph.graph import (
     Graph,
     adjacency_of,
     edges_of,
+    is_unchanged,
+    last_adjacency,
     parts_of,
     require_graph,
     structure_of,
 )
 from torchgsp.graph.labelled import Labelled, as_labelled
-from torchgsp.graph.operation import operation
+from torchgsp.graph.operation import operation, operation_on
 from torchgsp.graph.signal import as_columns, as_finite_signal, as_signal, is_empty
 
 __all__ = [
@@ -27,7 +29,10 @@ __all__ = [
     "as_signal",
     "edges_of",
     "is_empty",
+    "is_unchanged",
+    "last_adjacency",
     "operation",
+    "operation_on",
     "parts_of",
     "require_graph",
     "require_room",

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, differs, gather, opaque, working_dtype
+from torchgsp.engine.leaves import Visit
 from torchgsp.graph import convert, export, saving, spectrum
 from torchgsp.graph.adjacency import LAPLACIANS, Adjacency
 from torchgsp.graph.convert import Edges
@@ -156,6 +157,12 @@ class Graph(Guarded, FromPoints):
         graph = type(self).__new__(type(self))
         vars(graph).update(vars(self), _weights=weights, _origin=None)
         return graph
+
+    def _rebuilt(self, visit: Visit) -> Self:
+        return self._holding(visit(self.edge_weight))
+
+    def _fixed(self) -> tuple[Any, ...]:
+        return self.edge_index, self.batch, self.num_nodes, self.directed
 
     @property
     def num_nodes(self) -> int:
@@ -382,6 +389,19 @@ def snapshot(graph: Graph) -> Graph:
     """Return a graph with the values that its weights had, and none of their history."""
     assert graph._seen is not None
     return graph._holding(graph._seen.weights)
+
+
+def last_adjacency(graph: Graph) -> Adjacency | None:
+    """Return W as it was last found, unless gradients are needed. See :func:`is_unchanged`."""
+    needs_gradients = torch.is_grad_enabled() and any(t.requires_grad for t, _ in graph._sources())
+    return None if needs_gradients or graph._seen is None else graph._seen.adjacency
+
+
+def is_unchanged(graph: Graph, changes: Iterable[Tensor | bool], **finite: Tensor) -> bool:
+    """Tell by one read whether the weights are as last found, no flag is set, and all is finite."""
+    assert graph._seen is not None
+    flags = [differs(graph.edge_weight, graph._seen.weights), *changes]
+    return not graph._edges.structure.any(checks.any_doubt(flags, finite.values()))
 
 
 def adjacency_of(graph: Graph, **finite: Tensor) -> Adjacency:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchgsp.checks import HOST
+
 _RIGHT_ANGLE = math.pi / 2
 # The SGWT toolbox's lower end of the wavelets' range, over lmax.
 _LOWEST = 1 / 20
@@ -26,11 +28,13 @@ class Design(NamedTuple):
 
 
 def _logarithmic(count: int) -> Tensor:
-    return torch.logspace(math.log10(2 / _LOWEST), 0, count, dtype=torch.float64)
+    return torch.logspace(math.log10(2 / _LOWEST), 0, count, dtype=torch.float64, device=HOST)
 
 
 def _dyadic(finest: float) -> Callable[[int], Tensor]:
-    return lambda count: finest * torch.logspace(count - 1, 0, count, 2, dtype=torch.float64)
+    return lambda count: (
+        finest * torch.logspace(count - 1, 0, count, 2, dtype=torch.float64, device=HOST)
+    )
 
 
 def _abspline(u: Tensor, scales: Tensor) -> Tensor:

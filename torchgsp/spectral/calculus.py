@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import gather, root, scatter_sum, working_dtype
+from torchgsp.engine import gather, opaque, root, scatter_sum, working_dtype
 from torchgsp.graph import (
     SYMMETRIC_LAPLACIANS,
     Graph,
@@ -26,6 +26,7 @@ def _factors(graph: Graph, laplacian: str, dtype: torch.dtype) -> tuple[Tensor, 
     return root(shares).to(dtype)[:, None], scale
 
 
+@opaque
 def gradient(graph: Graph, x: ArrayLike, laplacian: str = "combinatorial") -> Tensor:
     """Return ``√w (x[target] - x[source])`` for each column of ``edge_index``: ``(E, ...)``.
 
@@ -43,6 +44,7 @@ def gradient(graph: Graph, x: ArrayLike, laplacian: str = "combinatorial") -> Te
     return differences.to(x.dtype).view(len(source), *x.shape[1:])
 
 
+@opaque
 def divergence(graph: Graph, flow: ArrayLike, laplacian: str = "combinatorial") -> Tensor:
     """Return the adjoint of :func:`gradient`, as PyGSP does: from ``(E, ...)`` to ``(N, ...)``.
 

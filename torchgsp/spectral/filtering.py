@@ -1,33 +1,31 @@
 """Any function of the Laplacian, applied without its eigenvectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchgsp import checks
-from torchgsp.checks import ArrayLike
-from torchgsp.engine import without_autocast, working_dtype
-from torchgsp.graph import (
-    LAPLACIANS,
-    Adjacency,
-    Graph,
-    adjacency_of,
-    as_columns,
-    as_signal,
-    operation,
-    spectrum,
-    structure_of,
+from torchgsp.checks import HOST, ArrayLike
+from torchgsp.engine import Structure, working_dtype
+from torchgsp.graph import LAPLACIANS, Graph, adjacency_of, as_signal, operation_on, structure_of
+from torchgsp.spectral import approximation, fitting, sampling
+from torchgsp.spectral.plans import Polynomials, Request, find_plan, make_plan
+from torchgsp.spectral.sampling import Formula, Response, sample_response
+
+__all__ = ["Response", "chebyshev_filter", "sample_response", "spectral_filter", "wiener_denoise"]
+
+_EXACT_REMEDY = (
+    "apply it exactly, with b = fourier_basis(graph) and "
+    "b.inverse(response(b.eigenvalues) * b.transform(x))"
 )
-from torchgsp.linalg import SymmetricMatrix, analyse
-from torchgsp.spectral import approximation
-
-Response = Callable[[Tensor], Tensor]
-"""Maps ``(M,)`` eigenvalues to ``(M,)`` gains, or to ``(M, J)`` for a bank."""
+# In float32, the rest of the tolerance is left for rounding.
+_TRUNCATION_SHARE = {torch.float32: 0.75, torch.float64: 1.0}
 
 
-@operation
+@operation_on("x", response="response")
 def spectral_filter(
     graph: Graph,
     x: ArrayLike,
@@ -63,28 +61,94 @@ def spectral_filter(
         tensor([0.5677, 0.4323])
     """
     x = as_signal(graph, x, "x")
+    return _filter(graph, x, "x", response, None, laplacian, order, tol, jackson, lmax, relative)
+
+
+def _filter(
+    graph: Graph,
+    x: Tensor,
+    name: str,
+    response: Response | Sequence[Response],
+    variance: Tensor | None,
+    /,
+    laplacian: str = "combinatorial",
+    order: int | None = None,
+    tol: float = 1e-5,
+    jackson: bool = False,
+    lmax: ArrayLike | None = None,
+    relative: bool = False,
+) -> Tensor:
     checks.require_choice(laplacian, "laplacian", LAPLACIANS)
     order, tol = approximation.require_order(order), checks.require_fraction(tol, "tol")
-    adjacency, dtype = adjacency_of(graph, x=x), working_dtype(x.dtype)
-    matrix, bounds = spectrum.on_unit_interval(adjacency, laplacian, lmax)
-    tops = relative_tops(bounds) if relative else bounds
-    bank_shape: tuple[int, ...] = ()
+    if order is None and jackson:
+        raise ValueError("jackson needs an order: damping trades accuracy for a monotone response")
+    members, dtype = sampling.members_of(response), working_dtype(x.dtype)
+    formulas = [member for member in members if isinstance(member, Formula)]
+    is_known = len(formulas) == len(members)
+    gains = _Gains(structure_of(graph), response, torch.float64 if is_known else dtype, variance)
 
-    def sampler(count: int) -> Tensor:
-        nonlocal bank_shape
-        eigenvalues = tops[:, None] * approximation.nodes(count, graph.device)
-        gains = sample_response(
-            response, structure_of(graph).argument(eigenvalues).flatten().to(dtype)
+    def design(bounds: Tensor) -> Polynomials:
+        landmarks = torch.cat(
+            [torch.empty(0, device=HOST), *(formula.landmarks() for formula in formulas)]
         )
-        gains = structure_of(graph).parameter(gains, "the response")
-        bank_shape = tuple(gains.shape[1:])
-        return gains.reshape(*eigenvalues.shape, -1)
+        bank = fitting.Bank(gains.checked, gains.unchecked, landmarks, _EXACT_REMEDY)
+        series, points = fitting.fit(bank, bounds, relative, order, tol * _TRUNCATION_SHARE[dtype])
+        series = approximation.damp(series) if jackson else series
+        # A response that is zero at these points may have been judged from many more.
+        seen = None if is_known or not series.any() else gains.arguments(points)
+        return Polynomials(
+            series.to(graph.device), tol if order is None else None, gains.shape, seen
+        )
 
-    coefficients = approximation.fit(sampler, order, tol, jackson)
-    return _apply(adjacency, laplacian, matrix, coefficients, x).view(*x.shape, *bank_shape)
+    kinds = sampling.is_list(response), variance is None, *map(sampling.kind_of, members)
+    parameters = [value for formula in formulas for value in formula.parameters().values()]
+    parameters += [] if variance is None else [variance]
+    key = kinds, order, tol, bool(jackson), bool(relative), dtype
+    request = Request(laplacian, lmax, design, key, parameters, None if is_known else gains.raw)
+    return find_plan(graph, request, **{name: x}).analyse(x)
 
 
-@operation
+@dataclass
+class _Gains:
+    """Samples a response on the graph's device for the host, or a Wiener filter from its power."""
+
+    structure: Structure
+    response: Response | Sequence[Response]
+    dtype: torch.dtype
+    variance: Tensor | None
+    shape: tuple[int, ...] = ()
+
+    def arguments(self, points: Tensor) -> Tensor:
+        return self.structure.argument(points.to(self.structure.device)).flatten().to(self.dtype)
+
+    def raw(self, eigenvalues: Tensor) -> Tensor:
+        name = "response" if self.variance is None else "power"
+        return sampling.respond(self.response, eigenvalues, name)
+
+    def _from_raw(self, values: Tensor) -> Tensor:
+        if self.variance is None:
+            return values
+        power = values.clamp(max=torch.finfo(torch.float64).max / 4)
+        return power / (power + self.variance)
+
+    def unchecked(self, tops: Tensor, points: Tensor) -> Tensor:
+        values = self.raw(self.arguments(tops.outer(points))).double()
+        return self._from_raw(values).to(HOST).reshape(len(tops), len(points), -1)
+
+    def checked(self, tops: Tensor, points: Tensor) -> Tensor:
+        eigenvalues = self.arguments(tops.outer(points))
+        values = self.raw(eigenvalues).double()
+        if self.variance is None:
+            holds, name, rule = values.isfinite(), "response", "must be finite"
+        else:
+            holds, name, rule = values >= 0, "power", "must not be negative or NaN"
+        sampling.require_all(holds, values, eigenvalues, name, rule)
+        self.shape = tuple(values.shape[1:])
+        gains = self.structure.parameter(self._from_raw(values), "the response")
+        return gains.to(HOST).reshape(len(tops), len(points), -1)
+
+
+@operation_on("x")
 def chebyshev_filter(
     graph: Graph,
     x: ArrayLike,
@@ -111,28 +175,12 @@ def chebyshev_filter(
         )
     checks.require_between(given, "coefficients")
     given = structure_of(graph).parameter(given, "coefficients")
-    adjacency = adjacency_of(graph, x=x)
-    matrix, _ = spectrum.on_unit_interval(adjacency, laplacian, lmax)
-    filtered = _apply(adjacency, laplacian, matrix, given.reshape(1, len(given), -1), x)
-    return filtered.view(*x.shape, *given.shape[1:])
+    polynomials = Polynomials(given.reshape(1, len(given), -1), None, given.shape[1:])
+    request = Request(laplacian, lmax, lambda _: polynomials)
+    return make_plan(adjacency_of(graph, x=x), request).analyse(x)
 
 
-def _apply(
-    adjacency: Adjacency, laplacian: str, matrix: SymmetricMatrix, coefficients: Tensor, x: Tensor
-) -> Tensor:
-    columns = as_columns(x).to(working_dtype(x.dtype))
-    if laplacian != "random_walk":
-        return analyse(matrix, coefficients, columns).to(x.dtype)
-    scale = adjacency.scale.to(columns.dtype)[:, None]
-    return (analyse(matrix, coefficients, columns / scale) * scale[..., None]).to(x.dtype)
-
-
-def relative_tops(bounds: Tensor) -> Tensor:
-    """Return the largest ``λ / lmax``: one 1 for all graphs, unless one has no edges and so 0."""
-    tops = (bounds > 0).double()
-    return tops[:1] if len(tops) == 1 or tops.all() else tops
-
-
+@operation_on("y", response="power")
 def wiener_denoise(
     graph: Graph, y: ArrayLike, power: Response, noise_variance: ArrayLike, **options: Any
 ) -> Tensor:
@@ -150,50 +198,7 @@ def wiener_denoise(
         >>> wiener_denoise(edge, [1, 0], lambda lam: 1 / lam, noise_variance=1.0)
         tensor([0.6667, 0.3333])
     """
+    y = as_signal(graph, y, "y")
     variance = checks.as_number(noise_variance, "noise_variance", graph.device)
     checks.require_positive(variance, "noise_variance")
-
-    def response(eigenvalues: Tensor) -> Tensor:
-        signal = _evaluate(power, eigenvalues, "power")
-        _require_all(signal >= 0, signal, eigenvalues, "power", "must not be negative or NaN")
-        signal = signal.clamp(max=torch.finfo(signal.dtype).max / 4)
-        return signal / (signal + variance)
-
-    return spectral_filter(graph, y, response, **options)
-
-
-def sample_response(response: Response | Sequence[Response], eigenvalues: Tensor) -> Tensor:
-    """Return the checked float64 gains of a response or a bank."""
-    if isinstance(response, Sequence | torch.nn.ModuleList) and not isinstance(response, str):
-        members = [_evaluate(member, eigenvalues, "response") for member in response]
-        if not members or any(member.ndim != 1 for member in members):
-            raise ValueError("a list of responses must hold at least one, and no bank")
-        gains = torch.stack(members, 1)
-    else:
-        gains = _evaluate(response, eigenvalues, "response")
-    _require_all(gains.isfinite(), gains, eigenvalues, "response", "must be finite")
-    return gains
-
-
-@without_autocast  # In half precision a response is too rough for any tolerance.
-def _evaluate(function: object, eigenvalues: Tensor, name: str) -> Tensor:
-    if not callable(function):
-        raise TypeError(f"{name} must be a function of the eigenvalues, not {function!r}")
-    returned = function(eigenvalues.clone())
-    gains = checks.as_tensor(returned, f"the {name}'s result", eigenvalues.device)
-    size = len(eigenvalues)
-    if gains.shape[:1] != (size,) or gains.ndim > 2 or gains.numel() == 0:
-        raise ValueError(
-            f"{name} returned shape {tuple(gains.shape)} for {size} eigenvalues, "
-            f"but must return ({size},), or ({size}, filters) for a bank"
-        )
-    return gains.double()
-
-
-def _require_all(holds: Tensor, gains: Tensor, eigenvalues: Tensor, name: str, rule: str) -> None:
-    if not holds.all():
-        first = tuple((~holds).nonzero()[0].tolist())
-        raise ValueError(
-            f"{name} returned {float(gains.detach()[first]):g} at the eigenvalue "
-            f"{float(eigenvalues.detach()[first[0]]):g}, but {rule} from 0 to lmax"
-        )
+    return _filter(graph, y, "y", power, variance, **options)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import root, without_autocast, working_dtype
+from torchgsp.engine import exact_product, root, working_dtype
 from torchgsp.graph import (
     SYMMETRIC_LAPLACIANS,
     Graph,
@@ -51,12 +51,11 @@ class FourierBasis:
         return _multiply(self.eigenvectors, coefficients, "coefficients")
 
 
-@without_autocast
 def _multiply(matrix: Tensor, signal: ArrayLike, name: str) -> Tensor:
     signal = checks.as_floats(signal, name, matrix.device, matrix.dtype)
     checks.require_shape(signal, name, (matrix.shape[1], *signal.shape[1:]), "to match the basis")
     dtype = working_dtype(signal.dtype)
-    product = matrix.to(dtype) @ as_columns(signal).to(dtype)
+    product = exact_product(matrix.to(dtype), as_columns(signal).to(dtype))
     return product.to(signal.dtype).view(len(matrix), *signal.shape[1:])
 
 

@@ -1,29 +1,30 @@
 """The spectral graph wavelet transform."""
 
+import copy
 import functools
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from torchgsp import checks
-from torchgsp.checks import ArrayLike
+from torchgsp.checks import HOST, ArrayLike
 from torchgsp.engine import Constants, working_dtype
+from torchgsp.engine.leaves import Visit
 from torchgsp.graph import (
     SYMMETRIC_LAPLACIANS,
     Graph,
-    adjacency_of,
-    as_columns,
     as_signal,
     operation,
+    operation_on,
     require_graph,
-    spectrum,
     structure_of,
 )
 from torchgsp.graph.operation import Guarded, guard_of
-from torchgsp.linalg import SymmetricMatrix, analyse, synthesise
-from torchgsp.spectral import approximation
+from torchgsp.linalg import SymmetricMatrix, analyse
+from torchgsp.spectral import approximation, fitting, frames
 from torchgsp.spectral.banks import DESIGNS
-from torchgsp.spectral.filtering import relative_tops
+from torchgsp.spectral.plans import Plan, Polynomials, Request, find_plan
 
 _INVERSE_RTOL = {torch.float32: 1e-6, torch.float64: 1e-11}
 
@@ -81,9 +82,16 @@ class Wavelets(Guarded):
         self._tol = checks.require_fraction(tol, "tol")
         self._lmax = lmax
         self._is_relative = relative or scales is None
-        self._scales = None if scales is None else checks.as_floats(scales, "scales")
+        device = None if isinstance(scales, Tensor) else HOST
+        self._scales = None if scales is None else checks.as_floats(scales, "scales", device)
         self._n_scales = self._count_scales(n_scales)
         self._constants = Constants()
+
+    def _rebuilt(self, visit: Visit) -> Self:
+        other = copy.copy(self)
+        other.graph, other._scales, other._lmax = visit((self.graph, self._scales, self._lmax))
+        other._constants = Constants()
+        return other
 
     def _count_scales(self, n_scales: int | None) -> int:
         design, scales = DESIGNS[self._kernel], self._scales
@@ -108,59 +116,59 @@ class Wavelets(Guarded):
     @operation
     def order(self) -> int:
         """The degree of the polynomials, and so the sparse products of one transform."""
-        return self._polynomials()[1].shape[1] - 1
+        return self._bank().shape[1] - 1
 
-    def _polynomials(self, **finite: Tensor) -> tuple[SymmetricMatrix, Tensor]:
-        """Return the Laplacian on [-1, 1] and the bank's coefficients, as they are now."""
-        adjacency = adjacency_of(self.graph, **finite)
-        matrix, bounds = spectrum.on_unit_interval(adjacency, self._laplacian, self._lmax)
-        has_edges = matrix.constants.get(_has_edges, bounds)
+    def _plan(self, **finite: Tensor) -> Plan:
+        """Return the Laplacian and the polynomials, as they are now."""
+        key = self._kernel, self._order, self._tol, self._n_scales, self._is_relative
+        scales = () if self._scales is None else (self._scales,)
+        request = Request(self._laplacian, self._lmax, self._design, key, scales)
+        return find_plan(self.graph, request, **finite)
+
+    def _bank(self) -> Tensor:
+        return self._plan().polynomials.coefficients
+
+    def _design(self, bounds: Tensor) -> Polynomials:
         design = self._kernel, self._order, self._tol
-        if self._scales is None and has_edges:
-            return matrix, _default_bank(*design, self._n_scales, bounds.device)
-        if self._scales is None:
-            scales = _default_scales(self._kernel, self._n_scales)
-        else:
-            checks.require_positive(self._scales, "scales")
-            scales = adjacency.structure.parameter(self._scales, "scales")
-        scales = scales.to(bounds) * (1 if self._is_relative else bounds[:, None, None])
-        tops = relative_tops(bounds) if self._is_relative else (bounds > 0).double()
-        return matrix, _bank(*design, scales, tops)
+        if self._scales is not None:
+            scales = structure_of(self.graph).parameter(self._scales, "scales").to(HOST)
+            checks.require_positive(scales, "scales")
+            return _fit(*design, scales.double(), bounds, self._is_relative)
+        if bounds.all():
+            return _fit_default(*design, self._n_scales, bounds.device)
+        return _fit(*design, _default_scales(self._kernel, self._n_scales), bounds, True)
 
-    @operation
+    @operation_on("x")
     def analysis(self, x: ArrayLike) -> Tensor:
         """Return the coefficients ``W x`` of an ``(N, ...)`` signal."""
         x = as_signal(self.graph, x, "x")
-        result = analyse(*self._polynomials(x=x), as_columns(x).to(working_dtype(x.dtype)))
-        return result.to(x.dtype).view(*x.shape, self._n_scales + 1)
+        return self._plan(x=x).analyse(x)
 
-    @operation
+    @operation_on("coefficients")
     def adjoint(self, coefficients: ArrayLike) -> Tensor:
         """Return ``W* c``: the sum of the atoms, weighted by the coefficients."""
-        given, flat = self._as_coefficients(coefficients)
-        return (
-            synthesise(*self._polynomials(coefficients=given), flat)
-            .to(given.dtype)
-            .view(given.shape[:-1])
-        )
+        given = self._as_coefficients(coefficients)
+        signal = self._plan(coefficients=given).synthesise(given)
+        return signal.to(given.dtype).view(given.shape[:-1])
 
-    @operation
+    @operation_on("coefficients")
     def inverse(self, coefficients: ArrayLike, rtol: float | None = None) -> Tensor:
         """Return ``(W* W)^-1 W* c``, the signal whose coefficients are nearest to ``c``.
 
         ``rtol`` bounds the relative error, rounding aside: 1e-6 in float32 and 1e-11 in float64.
         """
-        given, flat = self._as_coefficients(coefficients)
-        rtol = _INVERSE_RTOL[flat.dtype] if rtol is None else checks.require_fraction(rtol, "rtol")
-        matrix, bank = self._polynomials(coefficients=given)
-
+        given = self._as_coefficients(coefficients)
+        default = _INVERSE_RTOL[working_dtype(given.dtype)]
+        rtol = default if rtol is None else checks.require_fraction(rtol, "rtol")
+        plan = self._plan(coefficients=given)
+        bank = plan.polynomials.coefficients
         if bank.requires_grad:
-            reciprocal = _reciprocal((bank, rtol))
+            reciprocal = frames.reciprocal(bank, rtol)
         else:
             reciprocal = self._constants.get(
-                _reciprocal, (bank, rtol), version=(rtol, bank.tolist())
+                frames.reciprocal, bank, rtol, version=plan.polynomials
             )
-        signal = analyse(matrix, reciprocal, synthesise(matrix, bank, flat))
+        signal = analyse(plan.matrix, reciprocal, plan.synthesise(given))
         return signal.to(given.dtype).view(given.shape[:-1])
 
     @operation
@@ -180,7 +188,7 @@ class Wavelets(Guarded):
 
         The gains of a batch have a first axis of graphs.
         """
-        bank = self._polynomials()[1]
+        bank = self._bank()
         count = max(checks.require_count(count, "count", 1), bank.shape[1])
         gains = self._per_graph(approximation.sample(bank, count).flip(1))
         return approximation.nodes(count, bank.device).flip(0), gains
@@ -191,7 +199,7 @@ class Wavelets(Guarded):
 
         They are the extremes of ``sum(p_j²)`` over [0, lmax], for the polynomials that are applied.
         """
-        lower, upper = _frame_bounds(self._polynomials()[1])
+        lower, upper = frames.bounds(self._bank())
         return self._per_graph(lower), self._per_graph(upper)
 
     def _per_graph(self, values: Tensor) -> Tensor:
@@ -200,77 +208,44 @@ class Wavelets(Guarded):
             values[0] if graph.batch is None else values.expand(graph.num_graphs, *values.shape[1:])
         )
 
-    def _as_coefficients(self, coefficients: ArrayLike) -> tuple[Tensor, Tensor]:
-        given, filters = (
-            as_signal(self.graph, coefficients, "coefficients"),
-            self._n_scales + 1,
-        )
+    def _as_coefficients(self, coefficients: ArrayLike) -> Tensor:
+        given, filters = as_signal(self.graph, coefficients, "coefficients"), self._n_scales + 1
         if given.ndim < 2 or given.shape[-1] != filters:
             raise ValueError(
                 f"coefficients must have shape ({len(given)}, ..., {filters}), one for the scaling "
                 f"function and each wavelet, not {tuple(given.shape)}"
             )
-        flat = given.reshape(len(given), given.shape[1:-1].numel(), filters)
-        return given, flat.to(working_dtype(given.dtype))
+        return given
 
 
 def polynomials_of(wavelets: Wavelets) -> tuple[SymmetricMatrix, Tensor]:
     """Return a transform's Laplacian on [-1, 1] and its coefficients, as they are now."""
-    return wavelets._polynomials()
-
-
-def _has_edges(bounds: Tensor) -> bool:
-    return bool(bounds.all())
+    plan = wavelets._plan()
+    return plan.matrix, plan.polynomials.coefficients
 
 
 def _default_scales(kernel: str, count: int) -> Tensor:
-    return (DESIGNS[kernel].scales or torch.ones)(count)
+    scales = DESIGNS[kernel].scales
+    return torch.ones(count, dtype=torch.float64, device=HOST) if scales is None else scales(count)
 
 
-def _bank(kernel: str, order: int | None, tol: float, scales: Tensor, tops: Tensor) -> Tensor:
-    def sampler(count: int) -> Tensor:
-        relative = tops[:, None] * approximation.nodes(count, tops.device)
-        return DESIGNS[kernel].gains(relative[..., None], scales)
+def _fit(
+    kernel: str, order: int | None, tol: float, scales: Tensor, bounds: Tensor, relative: bool
+) -> Polynomials:
+    def gains(tops: Tensor, points: Tensor) -> Tensor:
+        fractions = (tops > 0)[:, None] * points
+        return DESIGNS[kernel].gains(fractions[..., None], scales * tops[:, None, None])
 
-    return approximation.fit(sampler, order, tol)
+    bank = fitting.Bank(gains, gains, 1 / scales.detach(), "choose smaller scales")
+    coefficients = fitting.fit(bank, bounds, relative, order, tol)[0].to(bounds.device)
+    return Polynomials(coefficients, tol if order is None else None, (len(scales) + 1,))
 
 
 @functools.lru_cache(32)
 @torch.inference_mode(False)
-def _default_bank(
+def _fit_default(
     kernel: str, order: int | None, tol: float, count: int, device: torch.device
-) -> Tensor:
+) -> Polynomials:
     """With its default scales, a bank is the same function of λ / lmax on every graph."""
-    scales = _default_scales(kernel, count).to(device, torch.float64)
-    return _bank(kernel, order, tol, scales, scales.new_ones(1))
-
-
-def _reciprocal(problem: tuple[Tensor, float]) -> Tensor:
-    """``W* W`` is the single filter ``sum(p_j²)``, so its inverse is one too.
-
-    That takes 2 to 8 times fewer products than conjugate gradient would.
-    """
-    bank, rtol = problem
-    lower, upper = _energy(bank.detach(), 64 * bank.shape[1])[..., 0].aminmax(dim=1)
-    if (lower <= 1e-8 * upper).any():
-        raise ValueError("the bank has no inverse: all its filters vanish at one frequency")
-    condition = float((upper / lower).max())
-    return approximation.truncate(
-        lambda count: 1 / _energy(bank, count),
-        max(rtol / condition, 1e-14 * condition**0.5),
-        "choose scales that leave no gap in the spectrum",
-        least_count=4 * bank.shape[1],
-    )
-
-
-def _energy(bank: Tensor, count: int) -> Tensor:
-    return approximation.sample(bank, count).square().sum(2, keepdim=True)
-
-
-def _frame_bounds(bank: Tensor) -> tuple[Tensor, Tensor]:
-    count = 64 * bank.shape[1]
-    energy = _energy(bank, count)[..., 0]
-    lower, upper = energy.amin(1), energy.amax(1)
-    # Between the samples a polynomial of degree 2 * order strays this far at most (Bernstein).
-    slack = (upper - lower) * (torch.pi * bank.shape[1] / count) ** 2 / 2
-    return (lower - slack).clamp(min=0), upper + slack
+    scales = _default_scales(kernel, count)
+    return _fit(kernel, order, tol, scales, torch.ones(1, device=device), True)
