@@ -8,18 +8,12 @@ from graphs import close, random_graph, variable
 from oracles import mixed_norm, solve_convex
 
 import torchgsp as tg
+from benchmarks import paper
 from torchgsp import generators
 from torchgsp.graph import adjacency_of
-from torchgsp.recovery import dictionary
 from torchgsp.recovery.groups import label_cells, neighbourhoods
 
 SOLVERS = [tg.wavelet_lasso, tg.wavelet_mixed_norm]
-
-
-@pytest.fixture(params=["dense", "matrix-free"])
-def _either_operator(request, monkeypatch):
-    if request.param == "matrix-free":
-        monkeypatch.setattr(dictionary, "_LARGEST_DENSE_BYTES", 0)
 
 
 def example(device, n=30):
@@ -31,11 +25,25 @@ def example(device, n=30):
 
 
 def convex_parts(wavelets, values, mask):
-    """Return the unknown, the misfit and the ridge terms, written from the formulas."""
-    atoms = wavelets.atoms(mask.nonzero()[:, 0]).transpose(0, 1).flatten(1).cpu().numpy()
-    labels, a = values[mask].cpu().numpy(), cp.Variable((len(mask), 4))
-    ridge = (0.03 * cp.sum_squares(a[:, 0]) + 0.3 * cp.sum_squares(a[:, 1:])) / (2 * labels.std())
-    return a, atoms @ cp.vec(a, order="C") - (labels - labels.mean()), ridge
+    """Return the unknown, the misfit, the ridge term and s, written from the formulas."""
+    size, graph = len(mask), wavelets.graph
+    atoms = wavelets.atoms(torch.arange(size, device=mask.device)).cpu().numpy()
+    laplacian, (low, high) = np.zeros((size, size)), graph.edge_index.cpu().numpy()
+    laplacian[low, high] = laplacian[high, low] = -graph.edge_weight.cpu().numpy()
+    laplacian -= np.diag(laplacian.sum(1))
+    mask, values = mask.cpu().numpy(), values.cpu().numpy()
+    system = np.where(mask[:, None], np.eye(size), laplacian)
+    harmonic, gain = np.linalg.solve(system, np.diag(1.0 * mask)), atoms[0, :, 0].sum()
+    b, blur = np.where(mask, values - values[mask].mean(), 0), atoms[..., 0] / gain
+
+    blurred = blur @ harmonic @ b
+    interpolant = blurred + harmonic @ (b - blurred)
+    detail = interpolant - blur @ interpolant
+    c = 2 / float(sum(wavelets.frame_bounds())) * np.einsum("ijk,i->jk", atoms, detail)
+    c[:, 0] += interpolant / gain
+    a, s = cp.Variable(c.shape), np.sqrt(np.mean(detail[mask] ** 2))
+    misfit = atoms[mask].reshape(mask.sum(), -1) @ cp.vec(a, order="C") - b[mask]
+    return a, misfit, cp.sum_squares(a - c) / (2 * s), s
 
 
 def assert_optimal(result, a, objective, least):
@@ -44,24 +52,25 @@ def assert_optimal(result, a, objective, least):
     assert objective.value == pytest.approx(least, rel=1e-5)
 
 
-@pytest.mark.usefixtures("_either_operator")
 def test_lasso_matches_cvxpy(device):
     wavelets, values, mask = problem = example(device)
-    (a, misfit, ridge), tau = convex_parts(*problem), np.array([0.1, 0.3, 0.05])
+    (a, misfit, ridge, s), tau = convex_parts(*problem), np.array([0.1, 0.3, 0.05])
     objective = cp.sum_squares(misfit) / 2 + 0.2 * (cp.sum(cp.abs(a[:, 1:]) @ tau) + ridge)
     result = tg.wavelet_lasso(*problem, 0.2, tau)
     assert result.coefficients[:, 1:].any()
     assert_optimal(result, a, objective, solve_convex(objective))
     close(result.signal, values[mask].mean() + wavelets.adjoint(result.coefficients), 1e-12)
-    close(tg.wavelet_lasso(*problem, 0.2, tau, steps=2500).signal, result.signal, 1e-3)
+    close(tg.wavelet_lasso(*problem, 0.2, tau, steps=100).signal, result.signal, 1e-5)
+    close(tg.wavelet_lasso(*problem).signal, tg.wavelet_lasso(*problem, s / 10).signal, 1e-6)
+    tight = tg.wavelet_mixed_norm(*problem, eps=s**2 / 1e4)
+    close(tg.wavelet_mixed_norm(*problem).signal, tight.signal, 1e-6)
 
 
-@pytest.mark.usefixtures("_either_operator")
 @pytest.mark.parametrize("p", [2, 3, math.inf])
 @pytest.mark.parametrize("groups", ["nodes", "neighbours", "labels"])
 def test_mixed_norm_matches_cvxpy(device, p, groups):
     wavelets, _, mask = problem = example(device)
-    (a, misfit, ridge), tau = convex_parts(*problem), torch.tensor([0.5, 1, 2]).double()
+    (a, misfit, ridge, _), tau = convex_parts(*problem), torch.tensor([0.5, 1, 2]).double()
     adjacency = adjacency_of(wavelets.graph)
     ids = {
         "nodes": torch.arange(30)[:, None],
@@ -73,6 +82,69 @@ def test_mixed_norm_matches_cvxpy(device, p, groups):
     assert_optimal(
         tg.wavelet_mixed_norm(*problem, p, 1e-4, tau, groups=groups), a, objective, least
     )
+
+
+def over_harmonic(solver, graph, values, count):
+    """Return each column's mean squared error over that of harmonic interpolation."""
+    mask = torch.randperm(graph.num_nodes).to(graph.device) < count
+    ours, harmonic = (
+        (signal - values).square().mean(0)
+        for signal in (
+            solver(tg.Wavelets(graph), values, mask).signal,
+            tg.interpolate(graph, values, mask),
+        )
+    )
+    return ours / harmonic
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("count", [15, 150, 1500])
+def test_smooth_signals_are_recovered_at_any_spacing_and_in_any_units(device, solver, count):
+    graph = generators.sensor(3000).to(device)
+    values = graph.positions.sum(1, keepdim=True) * torch.tensor([1e-6, 1e6], device=device)
+    ratios = over_harmonic(solver, graph, values, count)
+    assert ratios.max() < 1.6
+    close(ratios[0], ratios[1], 0.01)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_piecewise_smooth_signals_beat_harmonic_interpolation(device, solver):
+    nodes = torch.arange(2500, device=device)
+    x, y = nodes // 50 / 50, nodes % 50 / 50
+    values = torch.stack([(x > 0.5).float(), torch.where(y < 1 - x, x**2 + y**2, -2 * x)], 1)
+    assert over_harmonic(solver, generators.grid(50, 50).to(device), values, 30).mean() < 0.95
+
+
+def test_weakly_attached_nodes_follow_their_neighbours(device):
+    weights = torch.ones(200).index_fill(0, torch.tensor(199), 1e-9)
+    graph = tg.Graph.from_edges(torch.stack([torch.arange(200), torch.arange(1, 201)]), weights)
+    values = torch.arange(201.0, device=device)
+    result = tg.wavelet_lasso(tg.Wavelets(graph.to(device)), values, values % 199 == 0)
+    close(result.signal[-1], 199, 2)
+
+
+def test_noise_is_removed(device):
+    graph = generators.path(1000).to(device)
+    truth = (torch.arange(1000, device=device) // 250 % 2).float()
+    problem = tg.Wavelets(graph), truth + 0.1 * torch.randn_like(truth), truth >= 0
+    for result in tg.wavelet_lasso(*problem, 0.1), tg.wavelet_mixed_norm(*problem, eps=10):
+        assert (result.signal - truth).square().mean() < 0.5 * 0.1**2
+        assert (result.coefficients[:, 1:] == 0).float().mean() > 0.3
+
+
+@pytest.mark.parametrize("example", paper.EXAMPLES)
+def test_errors_are_at_most_15_percent_above_the_papers(example):
+    *setting, _, published = paper.EXAMPLES[example]
+    errors = paper.run(*setting, 16, torch.Generator().manual_seed(0))
+    assert errors["lasso"].mean() < 1.15 * published[0]
+    assert errors["mixed norm"].mean() < 1.15 * published[1]
+
+
+@pytest.mark.parametrize("options", [{"order": 0}, {"order": 1}, {"kernel": "half_cosine"}])
+def test_any_bank_fits_the_labels(device, options):
+    wavelets, values, mask = example(device)
+    result = tg.wavelet_mixed_norm(tg.Wavelets(wavelets.graph, **options), values, mask, eps=1e-4)
+    assert (result.signal - values)[mask].norm() < 0.0101
 
 
 def test_groups_follow_the_graph(device):
@@ -105,7 +177,6 @@ def test_the_printed_problems_fit_the_labels_and_drift(device):
         close(result.signal[mask], values[mask], 0.3)
 
 
-@pytest.mark.usefixtures("_either_operator")
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("steps", [None, 5])
 def test_each_column_and_graph_gets_what_it_would_alone(device, solver, steps):
@@ -175,9 +246,11 @@ def test_degenerate_labels(device, solver):
     assert solver(empty, np.zeros(0), np.zeros(0, bool)).signal.shape == (0,)
 
 
-def test_a_loose_constraint_gives_the_mean(device):
+def test_the_extremes_of_the_constraint(device):
     _, values, mask = problem = example(device)
-    close(tg.wavelet_mixed_norm(*problem, eps=1e3).signal, values[mask].mean().expand(30), 1e-12)
+    a, _, ridge, _ = convex_parts(*problem)
+    objective = cp.sum(cp.max(cp.abs(a[:, 1:]), axis=1)) + ridge
+    assert_optimal(tg.wavelet_mixed_norm(*problem, eps=1e3), a, objective, solve_convex(objective))
     close(tg.wavelet_mixed_norm(*problem, eps=0).signal[mask], values[mask], 1e-6)
 
 

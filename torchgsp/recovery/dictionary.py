@@ -1,52 +1,73 @@
-"""The labelled rows of the wavelet synthesis, from ``(N, C, J + 1)`` to ``(N, C)``."""
+"""The wavelet synthesis ``W*`` as a linear operator, from ``(rows, C, J + 1)`` to ``(rows, C)``."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from torchgsp.engine import Engine, gather
 from torchgsp.linalg import SymmetricMatrix, analyse, synthesise
+from torchgsp.linalg.chebyshev import recurrence_scalars
 from torchgsp.recovery.problems import Problems
 from torchgsp.recovery.splitting import LinearOperator
 
-_LARGEST_DENSE_BYTES = 1 << 29
-# A sparse product's fixed cost, and its cost for each entry, in dense multiplications.
-_LAUNCH_COST = 100_000
-_ENTRY_COST = 4
-_TYPICAL_PRODUCTS = 100
 
-
-def masked(matrix: SymmetricMatrix, bank: Tensor, mask: Tensor) -> LinearOperator:
-    """Return the operator as Chebyshev recurrences, with their gradients."""
+def on_nodes(matrix: SymmetricMatrix, bank: Tensor) -> LinearOperator:
+    """Return the operator with its gradients."""
     return LinearOperator(
-        lambda a: synthesise(matrix, bank, a) * mask,
-        lambda nu: analyse(matrix, bank, nu * mask),
+        lambda a: synthesise(matrix, bank, a),
+        lambda x: analyse(matrix, bank, x),
         problems=Problems(matrix.structure),
     )
 
 
-@torch.no_grad()
-def constant(matrix: SymmetricMatrix, bank: Tensor, mask: Tensor, like: Tensor) -> LinearOperator:
-    """Return it without gradients and, if few nodes have labels, as one thin dense matrix."""
-    matrix, bank = matrix.with_equal_values(matrix.values.detach()), bank.detach()
-    if not matrix.structure.is_whole:
-        return masked(matrix, bank, mask)
-    (size, columns), (terms, filters) = like.shape, bank.shape[1:]
-    nodes = mask.any(1).nonzero()[:, 0]
-    entries, sparse_entries = len(nodes) * size * filters, 2 * len(matrix.values)
-    one_column = terms * _ENTRY_COST * sparse_entries
-    # A product with one column waits on memory, and eight more cost about as much again.
-    sparse_cost = terms * _LAUNCH_COST + one_column * (1 + columns / 8)
-    dense_cost = entries * (1 + columns / 8) + one_column * len(nodes) / 8 / _TYPICAL_PRODUCTS
-    if entries * like.element_size() > _LARGEST_DENSE_BYTES or dense_cost > sparse_cost:
-        return masked(matrix, bank, mask)
+@dataclass(frozen=True)
+class Block:
+    """Some columns in the engine's own layout, where an iteration needs no permutations."""
 
-    impulses = (torch.arange(size, device=nodes.device)[:, None] == nodes).to(like.dtype)
-    atoms, rows = analyse(matrix, bank, impulses).transpose(0, 1).flatten(1), mask[nodes]
+    engine: Engine
+    columns: slice
+    width: int
 
-    def forward(a: Tensor) -> Tensor:
-        labelled = (a.transpose(0, 1).flatten(1) @ atoms.T).T * rows
-        return like.new_zeros(like.shape).index_copy_(0, nodes, labelled)
+    def load(self, values: Tensor, padding: int = 0) -> Tensor:
+        """Lay out ``(N, C, ...)`` values; a further axis is the slowest in memory."""
+        rows = gather(self.load_columns(values, padding), self.engine.order)
+        block = rows.new_full((*rows.shape[2:], self.engine.num_rows, self.width), padding)
+        block = block.movedim(0, 2) if block.ndim == 3 else block
+        block[: len(rows)] = rows
+        return block
 
-    def adjoint(nu: Tensor) -> Tensor:
-        return ((nu[nodes] * rows).T @ atoms).view(columns, size, filters).transpose(0, 1)
+    def load_columns(self, values: Tensor, padding: int = 0) -> Tensor:
+        """Choose and pad the columns of ``(any, C, ...)`` values."""
+        part = values[:, self.columns]
+        shape = len(part), self.width - part.shape[1], *part.shape[2:]
+        return torch.cat([part, part.new_full(shape, padding)], 1)
 
-    return LinearOperator(forward, adjoint, problems=Problems(matrix.structure))
+    def sum_by_graph(self, rows: Tensor) -> Tensor:
+        """See :class:`Batch`."""
+        return self.engine.sum_by_graph(rows)
+
+    def by_node(self, per_graph: Tensor) -> Tensor:
+        """See :class:`Batch`."""
+        return per_graph if len(per_graph) == 1 else gather(per_graph, self.engine.graphs)
+
+    def operator(self, matrix: SymmetricMatrix, bank: Tensor, dtype: torch.dtype) -> LinearOperator:
+        """Return it without gradients. Each product overwrites the result of the one before."""
+        engine, product = self.engine, matrix.operator(self.width, dtype)
+        gains = bank.permute(1, 2, 0).to(dtype).contiguous()
+        (steps, filters), falling_gains = gains.shape[:2], gains.flip(0)
+        rising, falling = recurrence_scalars(steps - 1, engine.device)
+        zero, *pair = engine.empty(3, self.width, dtype).zero_()
+        terms = [pair[k % 2] for k in range(steps)]
+        outputs = engine.empty(filters, self.width, dtype)
+
+        def forward(a: Tensor) -> Tensor:
+            inputs = a.movedim(2, 0).contiguous()
+            engine.recur(product, [zero, zero, *terms], falling, falling_gains, inputs)
+            return terms[-1]
+
+        def adjoint(x: Tensor) -> Tensor:
+            engine.recur(product, [x, x.contiguous(), *terms], rising, gains, None, outputs.zero_())
+            return outputs.movedim(0, 2)
+
+        return LinearOperator(forward, adjoint, problems=Problems(self))

@@ -1,141 +1,144 @@
-"""Solving ``A outer(Aᵀν) + inner(ν) = b``, the optimality condition of a smooth convex dual.
+"""The wavelet regressions, solved through their dual.
 
-The method is nonlinear conjugate gradient. Its line search needs no product with ``A``, and uses
-only slopes, so it is not stopped by rounding in the objective. On the linear equation of the
-backward pass it is plain conjugate gradient.
+With ``Ω(a) = R(a) + |a - centre|² / 2``, the solution is ``a(ν) = prox_R(centre + Aᵀν)``, where
+``ν`` has one unknown for each label and solves
+
+    b - A a(ν) = λ ν              for the lasso,
+    b - A a(ν) = √ε ν / |ν|       under the constraint.
+
+The left side is the gradient of a smooth concave function, so proximal gradient steps find ``ν``.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import without_autocast
-from torchgsp.monitor import leading
-from torchgsp.recovery.problems import Info, attach_gradient, is_finished, ratio
+from torchgsp.engine import is_transformed, root
+from torchgsp.linalg import SymmetricMatrix
+from torchgsp.recovery import dictionary
+from torchgsp.recovery.iteration import State, conjugate_gradient, iterate
+from torchgsp.recovery.penalty import Penalty
+from torchgsp.recovery.problems import Info, Limits, attach_gradient, ratio
 from torchgsp.recovery.splitting import LinearOperator
 
-_Map = Callable[[Tensor], Tensor]
-_LINE_SEARCH_LIMIT = 30
-_FLAT_ENOUGH = 0.2
+# In units of 1 / |A|². Steps with full momentum are stable up to 4/3.
+_STEP = 1.25
+# An iteration holds about this many copies of the coefficients.
+_COPIES = 8
 
 
-class Equation(NamedTuple):
-    """``outer`` and ``inner`` are gradients of convex functions; ``ν`` is zero outside ``mask``.
+@dataclass(frozen=True)
+class Dual:
+    """``A`` is the rows of ``operator`` under ``mask``, which has the shape of ``b``.
 
-    ``preconditioner`` is a positive factor for each entry of the residual.
+    Attributes:
+        level: Each problem's ``ε`` if it ``is_constrained``, and otherwise its ``λ``.
+        bound: Each problem's bound on ``|A|²``.
+        size: What each problem's residual is measured against.
     """
 
     operator: LinearOperator
-    outer: _Map
-    inner: _Map
+    penalty: Penalty
+    centre: Tensor
     b: Tensor
     mask: Tensor
-    preconditioner: Tensor | float = 1.0
+    level: Tensor
+    bound: Tensor
+    size: Tensor
+    is_constrained: bool
+
+    def lift(self, nu: Tensor) -> Tensor:
+        """Return the point whose prox is ``a(ν)``."""
+        return self.operator.adjoint(nu) + self.centre
+
+    def misfit(self, nu: Tensor) -> Tensor:
+        """Return the right side of the equation."""
+        problems = self.operator.problems
+        factor = ratio(root(self.level), problems.norm(nu)) if self.is_constrained else self.level
+        return nu * problems.spread(factor, nu)
 
 
 def solve_dual(
-    constant: Equation, live: Equation | None, tol: float, max_iter: int
+    dual: Dual, matrix: SymmetricMatrix, bank: Tensor, limits: Limits
 ) -> tuple[Tensor, Info]:
-    """Return ``outer(Aᵀν)`` at the solution. ``live`` is the equation with its gradients."""
-    with torch.no_grad():
-        nu, lifted, primal, info = _descend(constant, tol, max_iter)
-    if live is None:
-        return primal, info
-
-    def solve(grads: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        outer, inner = _linearise(constant.outer, lifted), _linearise(constant.inner, nu)
-        linear = constant._replace(outer=outer, inner=inner, b=grads[0] * constant.mask)
-        return (-_descend(linear, tol, max_iter)[0],)
-
-    operator, outer, inner, b, *_ = live
-
-    def lift(point: Tensor) -> Tensor:
-        # Equal in value to what the iterations accumulated, so that gradients change no result.
-        fresh = operator.adjoint(point)
-        return lifted + (fresh - fresh.detach())
-
-    residual = operator.forward(outer(lift(nu))) + inner(nu) - b
-    return outer(lift(attach_gradient((nu,), (residual,), solve)[0])), info
+    """Return the coefficients. ``dual.operator`` is the synthesis with that matrix and bank."""
+    inputs = dual.penalty.factors, dual.centre, dual.b, dual.level, matrix.values, bank
+    needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    if limits.steps is not None and (needs_gradients or is_transformed()):
+        nu, info = _ascend(dual, limits)
+    else:
+        nu, info = _ascend_by_blocks(dual, matrix, bank, limits)
+        nu = _with_gradient(dual, nu, limits) if needs_gradients else nu
+    return dual.penalty.prox(dual.lift(nu)), info
 
 
-def _linearise(function: _Map, point: Tensor) -> _Map:
+def _ascend(dual: Dual, limits: Limits) -> tuple[Tensor, Info]:
+    problems, b, step = dual.operator.problems, dual.b, _STEP / dual.bound
+    decay = torch.ones_like(step) if dual.is_constrained else 1 / (1 + step * dual.level)
+    kept, pull = problems.spread(decay, b), problems.spread(step * decay, b) * dual.mask
+    pulled, radius = pull * b, step * root(dual.level)
+
+    def advance(state: State) -> State:
+        (nu,) = state
+        fit = dual.operator.forward(dual.penalty.prox(dual.lift(nu)))
+        nu = pulled.addcmul(pull, fit, value=-1).addcmul(kept, nu)
+        if dual.is_constrained:
+            length = problems.norm(nu)
+            nu = nu * problems.spread(ratio(length - radius, length).clamp(min=0), nu)
+        return (nu,)
+
+    size = step * decay * dual.size
+    (nu,), info = iterate(advance, (torch.zeros_like(b),), size, problems, limits, momentum=True)
+    return nu, info
+
+
+@torch.no_grad()
+def _ascend_by_blocks(
+    dual: Dual, matrix: SymmetricMatrix, bank: Tensor, limits: Limits
+) -> tuple[Tensor, Info]:
+    engine, (_, count, filters) = matrix.structure.engine, dual.centre.shape
+    nu, optimality, iterations = dual.b.new_empty(dual.b.shape), [], 0
+    for columns, width in engine.split(count, _COPIES * filters * nu.element_size()):
+        block = dictionary.Block(engine, columns, width)
+        own = Dual(
+            block.operator(matrix, bank, nu.dtype),
+            dual.penalty.on(block, count),
+            *map(block.load, (dual.centre, dual.b, dual.mask)),
+            *(block.load_columns(part, 1) for part in (dual.level, dual.bound, dual.size)),
+            dual.is_constrained,
+        )
+        solution, info = _ascend(own, limits)
+        engine.unload(solution, nu, columns)
+        optimality.append(info.optimality[:, : columns.stop - columns.start])
+        iterations = max(iterations, info.iterations)
+    return nu, Info(iterations, torch.cat(optimality, 1))
+
+
+def _with_gradient(dual: Dual, nu: Tensor, limits: Limits) -> Tensor:
+    operator, problems, mask = dual.operator, dual.operator.problems, dual.mask
+    if dual.is_constrained:  # Where the constraint is slack, ν stays at zero.
+        mask = mask & problems.spread(problems.dot(nu, nu) > 0, nu)
+    lifted = dual.lift(nu)
+    residual = (operator.forward(dual.penalty.prox(lifted)) - dual.b) * mask + dual.misfit(nu)
+    penalty = replace(dual.penalty, factors=dual.penalty.factors.detach())
+    constant = replace(dual, level=dual.level.detach())
+
+    def solve(grads: State) -> State:
+        outer, inner = _linearise(penalty.prox, lifted), _linearise(constant.misfit, nu)
+
+        def hessian(v: Tensor) -> Tensor:
+            return operator.forward(outer(operator.adjoint(v))) * mask + inner(v)
+
+        return (-conjugate_gradient(hessian, grads[0] * mask, problems, limits),)
+
+    return attach_gradient((nu,), (residual,), solve)[0]
+
+
+def _linearise(function: Callable[[Tensor], Tensor], point: Tensor) -> Callable[[Tensor], Tensor]:
     """Return the product with the Jacobian, which is symmetric."""
     with torch.enable_grad():
         point = point.detach().requires_grad_()
         value = function(point)
     return lambda v: torch.autograd.grad(value, point, v, retain_graph=True)[0]
-
-
-@without_autocast
-@leading("dual conjugate gradient")
-def _descend(equation: Equation, tol: float, max_iter: int) -> tuple[Tensor, Tensor, Tensor, Info]:
-    operator, outer, inner, b, _, preconditioner = equation
-    problems = operator.problems
-    size, nu = problems.norm(b), torch.zeros_like(b)
-    lifted = operator.adjoint(nu)
-    primal, own = torch.zeros_like(lifted), torch.zeros_like(b)
-    residual, direction = b, b * preconditioner
-    squares, length, iterations = problems.dot(b, direction), torch.ones_like(size) * 1e-2, 0
-    while True:
-        optimality = ratio(problems.norm(residual), size)
-        if is_finished(optimality, tol, iterations, max_iter, "raise max_iter, or loosen tol"):
-            return nu, lifted, primal, Info(iterations, optimality)
-        direction = direction * problems.spread(optimality > tol, direction)
-        lifted_direction = operator.adjoint(direction)
-        fall = problems.dot(residual, direction)
-
-        search = _LineSearch(fall, length)
-        for _ in range(_LINE_SEARCH_LIMIT):
-            new_nu = nu.addcmul(direction, problems.spread(search.length, nu))
-            new_lifted = lifted.addcmul(lifted_direction, problems.spread(search.length, lifted))
-            new_primal, new_own = outer(new_lifted), inner(new_nu)
-            rise = problems.dot(new_primal - primal, lifted_direction)
-            if search.accepts(rise + problems.dot(new_own - own, direction)):
-                break
-        nu, lifted, primal, own, length = new_nu, new_lifted, new_primal, new_own, search.length
-
-        previous, residual = residual, b - operator.forward(primal) - own
-        downhill = residual * preconditioner
-        kept = ratio(problems.dot(downhill, residual - previous), squares).clamp(min=0)
-        squares = problems.dot(residual, downhill)
-        # An inexact search can leave the old direction pointing uphill.
-        kept = kept * (squares + kept * problems.dot(residual, direction) > 0.1 * squares)
-        direction = downhill.addcmul(direction, problems.spread(kept, direction))
-        iterations += 1
-
-
-class _LineSearch:
-    """Finds where a slope, which starts at ``-fall`` and never drops, reaches zero."""
-
-    def __init__(self, fall: Tensor, length: Tensor) -> None:
-        self.length = length
-        self._fall = fall
-        self._low = self._low_rise = self._high_rise = torch.zeros_like(fall)
-        self._high = torch.full_like(fall, torch.inf)
-        self._trials = 0
-
-    def accepts(self, rise: Tensor) -> bool:
-        """Take the slope's rise at ``length``; if some problem needs more, move ``length``."""
-        fall, length = self._fall, self.length
-        # The first guess is never kept: one secant step is exact on a quadratic.
-        is_done = ((rise - fall).abs() <= _FLAT_ENOUGH * fall * (self._trials > 0)) | (fall <= 0)
-        self._trials += 1
-        if is_done.all():
-            return True
-        is_short = rise < fall
-        self._low, self._low_rise = (
-            length.where(is_short, self._low),
-            rise.where(is_short, self._low_rise),
-        )
-        self._high, self._high_rise = (
-            self._high.where(is_short, length),
-            self._high_rise.where(is_short, rise),
-        )
-        share = (fall - self._low_rise) / (self._high_rise - self._low_rise)
-        share = share if self._trials < 3 else share.clamp(0.2, 0.8)
-        beyond = length * (fall / rise.maximum(1e-3 * fall))
-        between = self._low + share * (self._high - self._low)
-        self.length = torch.where(is_done, length, torch.where(self._high.isinf(), beyond, between))
-        return False

@@ -1,12 +1,13 @@
 """Groups of coefficients for the mixed norm."""
 
-import numpy as np
 import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from torchgsp.engine import gather, scatter_max, scatter_sum
 from torchgsp.graph import Adjacency
+
+_SWEEPS_A_RUN = 16
 
 
 class Groups:
@@ -56,8 +57,31 @@ def neighbourhoods(adjacency: Adjacency) -> Tensor:
 
 def label_cells(adjacency: Adjacency, is_known: Tensor) -> Tensor:
     """Return each node's nearest known node by resistance along a path, or itself without one."""
-    lengths = adjacency.to_lengths(1 / adjacency.weight.detach())
-    known = is_known.nonzero()[:, 0].numpy(force=True)
-    *_, nearest = dijkstra(lengths, False, known, return_predecessors=True, min_only=True)
-    cells = np.where(nearest >= 0, nearest, np.arange(len(nearest)))
-    return torch.from_numpy(cells).to(is_known.device, torch.int64)
+    ends, size = adjacency.structure.ends.long(), len(is_known)
+    source, target = torch.cat([ends, ends.flip(0)], 1)
+    lengths = 1 / adjacency.weight.detach()
+    if is_known.is_cpu:
+        known = is_known.nonzero()[:, 0].numpy()
+        found = dijkstra(adjacency.to_lengths(lengths), False, known, min_only=True)
+        distances = torch.from_numpy(found)
+    else:
+        distances = _bellman_ford(source, target, lengths.repeat(2), is_known)
+
+    # Each node points at a neighbour on a shortest path, and then follows the pointers to the end.
+    nearer, further = gather(distances, source), gather(distances, target)
+    is_on_path = (nearer + lengths.repeat(2) == further) & (nearer < further) & further.isfinite()
+    parents = scatter_max((source + 1) * is_on_path, target, size) - 1
+    cells = torch.where(parents < 0, torch.arange(size, device=ends.device), parents)
+    for _ in range(size.bit_length()):
+        cells = gather(cells, cells)
+    return cells
+
+
+def _bellman_ford(source: Tensor, target: Tensor, lengths: Tensor, is_start: Tensor) -> Tensor:
+    distances = lengths.new_zeros(len(is_start)).masked_fill_(~is_start, torch.inf)
+    while True:
+        for _ in range(_SWEEPS_A_RUN):
+            before = distances
+            distances = before.scatter_reduce(0, target, gather(before, source) + lengths, "amin")
+        if distances.equal(before):
+            return distances

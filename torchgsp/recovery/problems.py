@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Structure, root
+from torchgsp import checks
+from torchgsp.checks import ArrayLike
+from torchgsp.engine import root
 from torchgsp.linalg import ConvergenceError
 from torchgsp.monitor import current_task
 
-# Reading a result waits for a GPU, so it is done this seldom. Finished problems stand still.
-_DEVICE_CHECK_INTERVAL = 8
+_SHORTEST_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -22,26 +23,57 @@ class Info:
     Attributes:
         iterations: Those of the slowest column.
         optimality: The relative residual of each column's optimality condition.
+
+    Example:
+        >>> from torchgsp.recovery import fista, prox_l1
+        >>> bool(fista(torch.eye(2), [3.0, 0.5], prox_l1).info.optimality <= 1e-5)
+        True
     """
 
     iterations: int
     optimality: Tensor
 
 
+class Limits(NamedTuple):
+    """Stop at ``tol``, or give up after ``max_iter`` with that ``remedy``; or take ``steps``."""
+
+    tol: float
+    max_iter: int
+    steps: int | None
+    remedy: str = "raise max_iter, or loosen tol"
+
+    @classmethod
+    def for_user(
+        cls, default_tol: float, tol: float | None, max_iter: int, steps: int | None
+    ) -> "Limits":
+        """Check a public function's arguments."""
+        return cls(
+            default_tol if tol is None else checks.require_fraction(tol, "tol"),
+            checks.require_count(max_iter, "max_iter", 1),
+            None if steps is None else checks.require_count(steps, "steps", 1),
+        )
+
+
+class Batch(Protocol):
+    """Rows that belong to one graph or to several, such as the nodes of a ``Structure``."""
+
+    def sum_by_graph(self, rows: Tensor) -> Tensor:
+        """Add up ``(rows, ...)`` values into ``(graphs, ...)``."""
+
+    def by_node(self, per_graph: Tensor) -> Tensor:
+        """Spread ``(graphs, ...)`` values so that they broadcast over ``(rows, ...)``."""
+
+
 @dataclass(frozen=True)
 class Problems:
-    """One problem for each index of axis 1 and, given a ``structure``, for each of its graphs."""
+    """One problem for each index of axis 1 and, given a ``batch``, for each of its graphs."""
 
-    structure: Structure | None = None
+    batch: Batch | None = None
 
     def sum(self, x: Tensor) -> Tensor:
         """Return ``(graphs, columns)``."""
         rows = x[:, None] if x.ndim == 1 else x
-        total = (
-            rows.sum(0, keepdim=True)
-            if self.structure is None
-            else self.structure.sum_by_graph(rows)
-        )
+        total = rows.sum(0, keepdim=True) if self.batch is None else self.batch.sum_by_graph(rows)
         return total.flatten(2).sum(2) if total.ndim > 2 else total
 
     def dot(self, x: Tensor, y: Tensor) -> Tensor:
@@ -54,10 +86,17 @@ class Problems:
 
     def spread(self, values: Tensor, like: Tensor) -> Tensor:
         """Shape ``(graphs, columns)`` values so that they broadcast against ``like``."""
-        values = values if self.structure is None else self.structure.by_node(values)
+        values = values if self.batch is None else self.batch.by_node(values)
         return (
             values[:, 0] if like.ndim == 1 else values.view(*values.shape, *[1] * (like.ndim - 2))
         )
+
+
+def as_floats_beside(value: ArrayLike, name: str, *others: object) -> Tensor:
+    """Check an argument. A list or an array joins the others on their accelerator, if any."""
+    devices = [other.device for other in others if isinstance(other, Tensor) and not other.is_cpu]
+    moves = devices and not isinstance(value, Tensor)
+    return checks.as_floats(value, name, devices[0] if moves else None)
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
@@ -66,21 +105,25 @@ def ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
     return torch.where(is_zero, 0.0, numerator / torch.where(is_zero, 1.0, denominator))
 
 
-def is_finished(
-    optimality: Tensor, tol: float, iterations: int, max_iter: int, remedy: str
-) -> bool:
-    """Tell whether every problem has met ``tol``, and raise if they no longer can."""
-    if not (
-        optimality.is_cpu or iterations % _DEVICE_CHECK_INTERVAL == 0 or iterations >= max_iter
-    ):
-        return False
+def is_due(iterations: int, limits: Limits, device: torch.device) -> bool:
+    """Tell whether to look at the residual now.
+
+    That makes the host wait for a GPU, so there it is done between runs of iterations. The runs
+    grow, and add a quarter to the work at most.
+    """
+    run = max(_SHORTEST_RUN, (1 << iterations.bit_length()) // 8)
+    return device.type == "cpu" or iterations % run == 0 or iterations >= limits.max_iter
+
+
+def is_finished(optimality: Tensor, iterations: int, limits: Limits) -> bool:
+    """Tell whether every problem has met the tolerance, and raise if they no longer can."""
     worst = float(optimality.max()) if optimality.numel() else 0.0
-    current_task().converge(iterations, worst, tol)
-    if worst <= tol or (iterations < max_iter and worst < torch.inf):
-        return worst <= tol
+    current_task().converge(iterations, worst, limits.tol)
+    if worst <= limits.tol or (iterations < limits.max_iter and worst < torch.inf):
+        return worst <= limits.tol
     raise ConvergenceError(
         f"the optimality residual is {worst:.2e} after {iterations} iterations, "
-        f"and needed {tol:.2e}; {remedy}"
+        f"and needed {limits.tol:.2e}; {limits.remedy}"
     )
 
 

@@ -13,13 +13,9 @@ from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import working_dtype
 from torchgsp.recovery.groups import Groups
-from torchgsp.recovery.problems import ratio
+from torchgsp.recovery.problems import as_floats_beside, ratio
 
 _NEWTON_LIMIT = 200
-
-
-def _argument(v: ArrayLike) -> Tensor:
-    return checks.as_floats(v, "v")
 
 
 def _parameter(value: ArrayLike, name: str, v: Tensor) -> Tensor:
@@ -30,29 +26,36 @@ def _parameter(value: ArrayLike, name: str, v: Tensor) -> Tensor:
 
 
 def prox_l1(v: ArrayLike, threshold: ArrayLike, tau: ArrayLike = 1.0) -> Tensor:
-    """The prox of ``sum(tau * |x|)``: soft thresholding.
+    """The prox of ``sum(tau * |x|)``: ``sign(v) max(|v| - threshold * tau, 0)``.
 
     Example:
         >>> prox_l1(torch.tensor([3.0, -0.5]), 1.0)
         tensor([2., 0.])
     """
-    v = _argument(v)
+    v = as_floats_beside(v, "v", threshold, tau)
     return shrink(v, _parameter(threshold, "threshold", v) * _parameter(tau, "tau", v)).to(v.dtype)
 
 
 def shrink(v: Tensor, threshold: Tensor) -> Tensor:
     """Like :func:`prox_l1`, unchecked."""
-    return torch.where(v.abs() >= threshold, v - threshold * v.sign(), 0.0)
+    return v - _clamp(v, threshold)
+
+
+def _clamp(v: Tensor, limit: Tensor) -> Tensor:
+    if torch.is_grad_enabled() and (v.requires_grad or limit.requires_grad):
+        # Where v and the limit are both zero, torch's clamp would give v a gradient.
+        return torch.where(v.abs() >= limit, v.sign() * limit, v)
+    return v.clamp(-limit, limit)
 
 
 def project_ball(v: ArrayLike, radius: ArrayLike, dim: int | tuple[int, ...] = 0) -> Tensor:
-    """The nearest point with a Euclidean norm along ``dim`` of at most ``radius``.
+    """Project on a Euclidean ball: ``v min(1, radius / |v|)``, with the norm along ``dim``.
 
     Example:
         >>> project_ball(torch.tensor([3.0, 4.0]), 1.0)
         tensor([0.6000, 0.8000])
     """
-    v = _argument(v)
+    v = as_floats_beside(v, "v", radius)
     radius = _parameter(radius, "radius", v)
     norm = torch.linalg.vector_norm(v.double(), dim=dim, keepdim=True)
     return (v * torch.where(norm > radius, ratio(radius, norm), 1.0)).to(v.dtype)
@@ -78,7 +81,7 @@ def prox_mixed_norm(
         >>> prox_mixed_norm(torch.tensor([3.0, -2.0, 0.5]), 2.0)
         tensor([ 1.5000, -1.5000,  0.5000])
     """
-    v = _argument(v)
+    v = as_floats_beside(v, "v", threshold, tau, groups)
     require_exponent(p)
     weights = _parameter(1.0 if tau is None else tau, "tau", v)
     checks.require_positive(weights, "tau")
@@ -130,7 +133,7 @@ def _clip(v: Tensor, c: Tensor, groups: Groups) -> Tensor:
             if count == (count := int(above.count_nonzero())):
                 break
     limit = (level(above) if heights.requires_grad else current).clamp(min=0) / c
-    return torch.where(v.abs() >= limit, v.sign() * limit, v)
+    return _clamp(v, limit)
 
 
 def _shrink(v: Tensor, c: Tensor, p: float, groups: Groups) -> Tensor:

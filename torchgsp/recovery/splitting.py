@@ -15,20 +15,34 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root, without_autocast, working_dtype
-from torchgsp.monitor import leading
-from torchgsp.recovery.problems import Info, Problems, attach_gradient, is_finished, ratio
+from torchgsp.recovery.iteration import Advance, State, dot, iterate
+from torchgsp.recovery.problems import (
+    Info,
+    Limits,
+    Problems,
+    as_floats_beside,
+    attach_gradient,
+    ratio,
+)
 
 Prox = Callable[[Tensor, Tensor], Tensor]
 """``prox(v, step)`` is the prox of ``step * R``; ``step`` broadcasts against ``v``."""
 
-_State = tuple[Tensor, ...]
 _DEFAULT_TOL = {torch.float32: 1e-5, torch.float64: 1e-9}
 _POWER_ITERATIONS = 25
 
 
 @dataclass(frozen=True)
 class LinearOperator:
-    """A linear map that keeps axis 1 apart, its adjoint and, if known, a bound on its norm."""
+    """A linear map ``A``, its adjoint ``Aᵀ`` and, if known, a bound on its norm.
+
+    Both maps must act on each index of axis 1 by itself.
+
+    Example:
+        >>> double = LinearOperator(lambda x: 2 * x, lambda y: 2 * y, norm=2.0)
+        >>> fista(double, torch.tensor([4.0, -2.0]), lambda v, step: v.clamp(min=0)).x
+        tensor([2., 0.])
+    """
 
     forward: Callable[[Tensor], Tensor]
     adjoint: Callable[[Tensor], Tensor]
@@ -37,16 +51,16 @@ class LinearOperator:
 
 
 class Result(NamedTuple):
-    """A solver's answer."""
+    """A solver's answer ``x``, and the :class:`Info` on how it ended.
+
+    Example:
+        >>> x, info = fista(torch.eye(2), [3.0, 1.0], lambda v, step: v, steps=5)
+        >>> x.shape, info.iterations
+        (torch.Size([2]), 5)
+    """
 
     x: Tensor
     info: Info
-
-
-class _Limits(NamedTuple):
-    tol: float
-    max_iter: int
-    steps: int | None
 
 
 @without_autocast
@@ -83,7 +97,7 @@ def fista(
     steps_of = 1 / _squared_norms(operator, back)
     step = problems.spread(steps_of, back)
 
-    def advance(state: _State) -> _State:
+    def advance(state: State) -> State:
         (x,) = state
         return (prox(x - step * operator.adjoint(operator.forward(x) - b), step),)
 
@@ -100,7 +114,13 @@ def ista(
     max_iter: int = 100_000,
     steps: int | None = None,
 ) -> Result:
-    """:func:`fista` without momentum."""
+    """Repeat ``x ← prox(x - step Aᵀ(A x - b), step)``: :func:`fista` without momentum.
+
+    Example:
+        >>> from torchgsp.recovery import prox_l1
+        >>> ista(torch.eye(2), torch.tensor([3.0, 0.5]), prox_l1).x.round(decimals=3)
+        tensor([2., 0.])
+    """
     return fista(operator, b, prox, tol=tol, max_iter=max_iter, steps=steps, momentum=False)
 
 
@@ -119,6 +139,11 @@ def constrained(
 
     ``eps`` is a number or one for each column, and ``tol`` is for the change in the primal and
     dual variables, over ``|b| / |A|``. The rest is as in :func:`fista`.
+
+    Example:
+        >>> from torchgsp.recovery import prox_l1
+        >>> constrained([[2, 1]], [5], prox_l1, eps=1.0).x.round(decimals=2)
+        tensor([2., 0.])
     """
     operator, b, limits = _prepare(operator, b, tol, max_iter, steps)
     problems, start = operator.problems, torch.zeros_like(operator.adjoint(b.detach()))
@@ -132,7 +157,7 @@ def constrained(
     to_primal, to_dual = (problems.spread(1 / norms, like) for like in (start, b))
 
     # The dual variable is scaled to the units of x, so that one norm serves for both.
-    def advance(state: _State) -> _State:
+    def advance(state: State) -> State:
         x, dual = state
         moved = prox(x - to_primal * operator.adjoint(dual), step)
         dual = dual + to_dual * (operator.forward(2 * moved - x) - b)
@@ -151,8 +176,8 @@ def _prepare(
     tol: float | None,
     max_iter: int,
     steps: int | None,
-) -> tuple[LinearOperator, Tensor, _Limits]:
-    b = checks.as_floats(b, "b")
+) -> tuple[LinearOperator, Tensor, Limits]:
+    b = as_floats_beside(b, "b", operator)
     checks.require_between(b, "b")
     b = b.to(working_dtype(b.dtype))
     if not isinstance(operator, LinearOperator):
@@ -166,12 +191,9 @@ def _prepare(
             )
         dense = matrix.to(b)
         operator = LinearOperator(dense.matmul, dense.t().matmul)
-    limits = _Limits(
-        _DEFAULT_TOL[b.dtype] if tol is None else checks.require_fraction(tol, "tol"),
-        checks.require_count(max_iter, "max_iter", 1),
-        None if steps is None else checks.require_count(steps, "steps", 1),
-    )
-    return operator, b, limits
+    remedy = "raise max_iter, loosen tol, or check the operator's adjoint and norm"
+    limits = Limits.for_user(_DEFAULT_TOL[b.dtype], tol, max_iter, steps)
+    return operator, b, limits._replace(remedy=remedy)
 
 
 def _squared_norms(operator: LinearOperator, like: Tensor) -> Tensor:
@@ -185,24 +207,25 @@ def _squared_norms(operator: LinearOperator, like: Tensor) -> Tensor:
         x = torch.empty_like(like).normal_(generator=torch.Generator(like.device).manual_seed(0))
         for _ in range(_POWER_ITERATIONS):
             x = operator.adjoint(operator.forward(ratio(x, problems.spread(problems.norm(x), x))))
-        # The estimate is a few percent low at worst, and both methods stand a third.
+        # The estimate is at worst a few percent low. Both methods converge with a step that is
+        # up to a third too long.
         estimate = 1.05 * problems.norm(x)
         return torch.where(estimate > 0, estimate, 1.0)
 
 
 def _solve(
-    advance: Callable[[_State], _State],
-    start: _State,
+    advance: Advance,
+    start: State,
     size: Tensor,
     problems: Problems,
-    limits: _Limits,
+    limits: Limits,
     momentum: bool,
 ) -> Result:
-    def find(advance: Callable[[_State], _State], size: Tensor) -> tuple[_State, Info]:
-        return _iterate(advance, start, size, problems, limits, momentum)
+    def find(advance: Advance, size: Tensor) -> tuple[State, Info]:
+        return iterate(advance, start, size, problems, limits, momentum)
 
-    with torch.set_grad_enabled(torch.is_grad_enabled() and limits.steps is not None):
-        state, info = find(advance, size)
+    state, info = find(advance, size)
+    info = Info(info.iterations, info.optimality.squeeze(0))
     if limits.steps is not None or not torch.is_grad_enabled():
         return Result(state[0], info)
     image = advance(state)
@@ -212,61 +235,13 @@ def _solve(
     linearised = advance(point)
 
     # The cotangent of the map is the fixed point of u = g + Jᵀu, which the same iteration finds.
-    def solve(grads: _State) -> _State:
-        def adjoint_advance(u: _State) -> _State:
+    def solve(grads: State) -> State:
+        def adjoint_advance(u: State) -> State:
             pulled = torch.autograd.grad(
                 linearised, point, u, retain_graph=True, materialize_grads=True
             )
             return tuple(map(torch.add, grads, pulled))
 
-        return find(adjoint_advance, _dot(problems, grads, grads).sqrt())[0]
+        return find(adjoint_advance, dot(problems, grads, grads).sqrt())[0]
 
     return Result(attach_gradient(state, image, solve)[0], info)
-
-
-def _dot(problems: Problems, first: _State, second: _State) -> Tensor:
-    return torch.stack(list(map(problems.dot, first, second))).sum(0)
-
-
-@leading("proximal splitting")
-def _iterate(
-    advance: Callable[[_State], _State],
-    state: _State,
-    size: Tensor,
-    problems: Problems,
-    limits: _Limits,
-    momentum: bool,
-) -> tuple[_State, Info]:
-    ahead, age, optimality = state, torch.zeros_like(size), torch.full_like(size, torch.inf)
-    # Where the data is zero a prox may still pull x away, and the measure is then absolute.
-    size = torch.where(size > 0, size, 1.0)
-    iterations, converges = 0, limits.steps is None
-    while True:
-        image, iterations = advance(ahead), iterations + 1
-        change = tuple(map(torch.sub, image, ahead))
-        moves = (
-            ~(optimality <= limits.tol) if converges else torch.ones_like(size, dtype=torch.bool)
-        )
-        with torch.no_grad():
-            optimality = torch.where(
-                moves, _dot(problems, change, change).sqrt() / size, optimality
-            )
-        image = tuple(
-            torch.where(problems.spread(moves, new), new, old)
-            for new, old in zip(image, state, strict=True)
-        )
-        remedy = "raise max_iter, loosen tol, or check the operator's adjoint and norm"
-        if iterations == limits.steps or (
-            converges and is_finished(optimality, limits.tol, iterations, limits.max_iter, remedy)
-        ):
-            return image, Info(iterations, optimality.squeeze(0))
-        ahead = image
-        if momentum:
-            travel = tuple(map(torch.sub, image, state))
-            age = torch.where(_dot(problems, change, travel) < 0, 0.0, age) if converges else age
-            inertia, age = age / (age + 3), age + 1
-            ahead = tuple(
-                new.addcmul(way, problems.spread(inertia, way))
-                for new, way in zip(image, travel, strict=True)
-            )
-        state = image

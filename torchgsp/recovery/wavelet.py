@@ -1,27 +1,23 @@
 """Regression by sparse wavelet coefficients: problems (2) and (4) of Shuman et al.
 
 As printed they are degenerate. The scaling coefficients are free and can fit any labels alone, so
-the optimum has no wavelets and arbitrary values elsewhere. By default, with ``b`` the centred
-labels, ``s`` their standard deviation and ``A`` the labelled rows of ``W*``, the penalty is
+the optimum has no wavelets and arbitrary values elsewhere. By default the penalty is therefore
 
-    Ω(a) = R(a_D) + (μ/2) |a_S|² + (δ/2) |a_D|²,   μ = 0.03 / s,   δ = 0.3 / s
+    Ω(a) = R(a_D) + |a - c|² / (2 s)
 
-for the wavelet coefficients ``a_D`` and the scaling ones ``a_S``. That is strongly convex, so its
-dual is smooth, and has only one unknown for each label.
+where ``a_D`` are the wavelet coefficients, ``c`` the coefficients of a smooth interpolant of the
+labels, and ``s`` the size of that interpolant's detail at the labels.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import root, without_autocast, working_dtype
+from torchgsp.engine import without_autocast, working_dtype
 from torchgsp.graph import (
     Labelled,
     adjacency_of,
@@ -31,16 +27,19 @@ from torchgsp.graph import (
     operation,
     structure_of,
 )
-from torchgsp.linalg import synthesise
 from torchgsp.recovery import dictionary, prox, splitting
-from torchgsp.recovery.dual import Equation, solve_dual
-from torchgsp.recovery.groups import Groups, label_cells, neighbourhoods
-from torchgsp.recovery.problems import Info, Problems, ratio
+from torchgsp.recovery.dual import Dual, solve_dual
+from torchgsp.recovery.groups import label_cells, neighbourhoods
+from torchgsp.recovery.penalty import Penalty
+from torchgsp.recovery.prior import interpolant
+from torchgsp.recovery.problems import Info, Limits, Problems
 from torchgsp.spectral import Wavelets
 from torchgsp.spectral.wavelets import polynomials_of
 
-_SCALING_RIDGE = 0.03
-_WAVELET_RIDGE = 0.3
+# The paper's values, here in units of s and of s².
+_DEFAULT_LAM, _DEFAULT_EPS = 0.1, 1e-4
+# Beyond this a level changes nothing, and float32 would overflow.
+_HIGHEST_LEVEL = 1e12
 _DEFAULT_TOL = {torch.float32: 1e-4, torch.float64: 1e-8}
 _PRINTED_TOL = 1e-3
 
@@ -50,9 +49,16 @@ class Recovery:
     """A recovered signal.
 
     Attributes:
-        signal: The shape of the values: their mean (unless ``printed``) plus ``W* coefficients``.
+        signal: The mean of the known values (unless ``printed``) plus ``W* coefficients``.
         coefficients: ``(N, ..., J + 1)``.
         info: The iterations, and the optimality of each column (in a batch, of each graph).
+
+    Example:
+        >>> import torchgsp as tg
+        >>> wavelets = tg.Wavelets(tg.generators.path(3))
+        >>> result = wavelet_lasso(wavelets, [1, 0, 3], [True, False, True])
+        >>> result.signal.shape, result.coefficients.shape
+        (torch.Size([3]), torch.Size([3, 5]))
     """
 
     __module__ = "torchgsp"
@@ -62,19 +68,12 @@ class Recovery:
     info: Info
 
 
-class _Options(NamedTuple):
-    printed: bool
-    tol: float | None
-    max_iter: int
-    steps: int | None
-
-
 @operation
 def wavelet_lasso(
     wavelets: Wavelets,
     values: ArrayLike,
     mask: ArrayLike,
-    lam: ArrayLike = 0.1,
+    lam: ArrayLike | None = None,
     tau: ArrayLike | None = None,
     *,
     printed: bool = False,
@@ -82,36 +81,45 @@ def wavelet_lasso(
     max_iter: int = 100_000,
     steps: int | None = None,
 ) -> Recovery:
-    """Minimise ``|A a - b|² / 2 + lam * Ω(a)``, with ``R = sum(tau * |a_D|)``.
+    """Fill in and denoise a signal whose wavelet coefficients ``a_D`` are sparse.
 
-    The result is differentiable in the values, ``lam``, ``tau``, the scales and the edge weights.
+    With ``b`` the centred labels and ``A`` the labelled rows of ``W*``, this minimises
+
+        |A a - b|² / 2 + lam * Ω(a),    Ω(a) = sum(tau * |a_D|) + |a - c|² / (2 s).
+
+    ``c`` holds the coefficients of a smooth interpolant, which spans any gap between the labels.
+    ``s`` is the root mean square, at the labels, of what the scaling function misses of it. The
+    result is differentiable in the values, ``lam``, ``tau``, the scales and the edge weights.
 
     Args:
         wavelets: The transform.
         values: ``(N, ...)``. What lies outside the mask is ignored.
         mask: Which values are known: boolean, ``(N,)`` or the shape of ``values``.
-        lam: Positive: a number, or one for each column.
+        lam: Positive, in the units of the values: a number, or one for each column. The default is
+            ``s / 10``. To remove noise, use about its standard deviation.
         tau: Weights of the wavelet coefficients: ``(J,)``, ``(N, J)`` or ``(N, ..., J)``.
-        printed: Solve the paper's degenerate problem instead: no ridge terms and no centring. Only
-            stopping early gives it a useful answer, so its ``tol`` is 1e-3.
+        printed: Solve the paper's degenerate problem instead, without ``|a - c|²`` and without
+            centring; ``s`` is then 1. Only stopping early gives it a useful
+            answer, so its ``tol`` is 1e-3.
         tol: For the residual of the optimality condition, over ``|b|``: 1e-4 in float32 and 1e-8
             in float64.
         max_iter: The most iterations.
-        steps: Unroll exactly this many steps of FISTA instead, as a layer would.
+        steps: Unroll exactly this many iterations instead, as a layer would.
 
     Example:
         >>> import torchgsp as tg
-        >>> wavelets, ends = tg.Wavelets(tg.generators.path(40)), torch.arange(40) % 39 == 0
-        >>> wavelet_lasso(wavelets, torch.arange(40.0), ends).signal[[0, 39]].round()
-        tensor([ 0., 39.])
+        >>> wavelets, ends = tg.Wavelets(tg.generators.path(901)), torch.arange(901) % 900 == 0
+        >>> wavelet_lasso(wavelets, torch.linspace(1, 4, 901), ends).signal[::300].round(decimals=1)
+        tensor([1., 2., 3., 4.])
     """
     labelled = _check(wavelets, values, mask)
-    lam = checks.as_per_column(lam, "lam", labelled.values)
-    checks.require_positive(lam, "lam")
-    lam = structure_of(wavelets.graph).parameter(lam, "lam")
-    tau = _weights(tau, wavelets, labelled)
-    options = _Options(printed, tol, max_iter, steps)
-    return _recover(wavelets, labelled, prox.shrink, tau, lam, False, options)
+    if lam is not None:
+        lam = checks.as_per_column(lam, "lam", labelled.values)
+        checks.require_positive(lam, "lam")
+        lam = structure_of(wavelets.graph).parameter(lam, "lam")
+    penalty = Penalty(_weights(tau, wavelets, labelled))
+    limits = _limits(labelled, printed, tol, max_iter, steps)
+    return _recover(wavelets, labelled, penalty, lam, printed, limits)
 
 
 @operation
@@ -120,7 +128,7 @@ def wavelet_mixed_norm(
     values: ArrayLike,
     mask: ArrayLike,
     p: float = math.inf,
-    eps: ArrayLike = 1e-4,
+    eps: ArrayLike | None = None,
     tau: ArrayLike | None = None,
     *,
     groups: str | ArrayLike = "nodes",
@@ -129,27 +137,40 @@ def wavelet_mixed_norm(
     max_iter: int = 100_000,
     steps: int | None = None,
 ) -> Recovery:
-    """Minimise ``Ω(a)`` subject to ``|A a - b|² ≤ eps``, with ``R`` the mixed norm of ``a_D``.
+    """Fill in a signal whose wavelet coefficients ``a_D`` are zero in most groups.
 
-    The other arguments and the gradients are those of :func:`wavelet_lasso`.
+    Subject to ``|A a - b|² ≤ eps``, this minimises
+
+        Ω(a) = sum over groups of sum(tau * |a_D|^p)^(1/p) + |a - c|² / (2 s).
+
+    The symbols, the other arguments and the gradients are those of :func:`wavelet_lasso`.
 
     Args:
         p: The norm within a group, from 2 to infinity; see :func:`prox_mixed_norm`.
-        eps: A number, or one for each column.
+        eps: A number, or one for each column. The default is ``s² / 10,000``. To remove noise, use
+            about its variance times the number of labels.
         groups: ``"nodes"`` for all scales of a node; ``"neighbours"`` for one scale of a node and
             its neighbours; ``"labels"`` for all scales of the nodes nearest to one label; or
             integer ids, ``(N,)`` or ``(N, J)``.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> wavelets, nodes = tg.Wavelets(tg.generators.path(100)), torch.arange(100)
+        >>> step = 1.0 + (nodes >= 50)
+        >>> wavelet_mixed_norm(wavelets, step, nodes % 7 == 0).signal[[20, 80]].round(decimals=1)
+        tensor([1., 2.])
     """
     labelled = _check(wavelets, values, mask)
     prox.require_exponent(p)
-    eps = checks.as_per_column(eps, "eps", labelled.values)
-    checks.require_not_negative(eps, "eps")
-    eps = structure_of(wavelets.graph).parameter(eps, "eps")
+    if eps is not None:
+        eps = checks.as_per_column(eps, "eps", labelled.values)
+        checks.require_not_negative(eps, "eps")
+        eps = structure_of(wavelets.graph).parameter(eps, "eps")
     tau = _weights(tau, wavelets, labelled)
     checks.require_positive(tau, "tau")
-    shrink = partial(prox.shrink_groups, p=p, groups=_groups(groups, wavelets, labelled))
-    options = _Options(printed, tol, max_iter, steps)
-    return _recover(wavelets, labelled, shrink, prox.norm_factors(tau, p), eps, True, options)
+    penalty = Penalty(prox.norm_factors(tau, p), p, _group_ids(groups, wavelets, labelled))
+    limits = _limits(labelled, printed, tol, max_iter, steps)
+    return _recover(wavelets, labelled, penalty, eps, printed, limits)
 
 
 def _check(wavelets: Wavelets, values: ArrayLike, mask: ArrayLike) -> Labelled:
@@ -171,7 +192,7 @@ def _weights(tau: ArrayLike | None, wavelets: Wavelets, labelled: Labelled) -> T
     return tau.reshape(len(values), tau.shape[1:-1].numel(), scales)
 
 
-def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> Groups:
+def _group_ids(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> Tensor | None:
     (size, columns), scales = labelled.centred.shape, wavelets.n_scales
     adjacency, device = adjacency_of(wavelets.graph), wavelets.graph.device
     if not adjacency.structure.is_whole and not (isinstance(groups, str) and groups == "nodes"):
@@ -182,7 +203,7 @@ def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> 
             checks.require_shape(ids, "groups", (size, scales), f"or ({size},)")
         ids = ids.unique(return_inverse=True)[1].view(size, 1, -1)
     elif checks.require_choice(groups, "groups", ("nodes", "neighbours", "labels")) == "nodes":
-        return Groups()
+        return None
     elif groups == "neighbours":
         centres = adjacency.constant(neighbourhoods)
         ids = centres[:, None, None] * scales + torch.arange(scales, device=device)
@@ -193,106 +214,97 @@ def _groups(groups: str | ArrayLike, wavelets: Wavelets, labelled: Labelled) -> 
     structure = adjacency.structure
     if structure.batch is not None:
         ids = ids * structure.num_graphs + structure.batch[:, None, None]
-    return Groups(
-        (ids * columns + torch.arange(columns, device=device)[:, None]).expand(-1, -1, scales)
-    )
+    return (ids * columns + torch.arange(columns, device=device)[:, None]).expand(-1, -1, scales)
 
 
-@dataclass(frozen=True)
-class _Penalty:
-    """Ω for ``s = 1``. ``shrink(v, factors)`` is the prox of ``R``; ``ridge`` is 1 or 0."""
-
-    shrink: Callable[[Tensor, Tensor], Tensor]
-    factors: Tensor
-    ridge: float
-
-    def prox(self, v: Tensor, step: Tensor) -> Tensor:
-        scaling = v[..., :1] / (1 + step * _SCALING_RIDGE * self.ridge)
-        wavelet = self.shrink(v[..., 1:], step * self.factors) / (
-            1 + step * _WAVELET_RIDGE * self.ridge
-        )
-        return torch.cat([scaling, wavelet], -1)
-
-    def minimiser(self, z: Tensor) -> Tensor:
-        """Return the ``a`` that minimises ``Ω(a) - z . a``."""
-        wavelet = self.shrink(z[..., 1:], self.factors).mul(1 / _WAVELET_RIDGE)
-        return torch.cat([z[..., :1] * (1 / _SCALING_RIDGE), wavelet], -1)
+def _limits(
+    labelled: Labelled, printed: bool, tol: float | None, max_iter: int, steps: int | None
+) -> Limits:
+    default = _PRINTED_TOL if printed else _DEFAULT_TOL[working_dtype(labelled.values.dtype)]
+    return Limits.for_user(default, tol, max_iter, steps)
 
 
+@without_autocast
 def _recover(
     wavelets: Wavelets,
     labelled: Labelled,
-    shrink: Callable[[Tensor, Tensor], Tensor],
-    factors: Tensor,
-    level: Tensor,
-    is_constrained: bool,
-    options: _Options,
+    penalty: Penalty,
+    level: Tensor | None,
+    printed: bool,
+    limits: Limits,
 ) -> Recovery:
-    """``level`` is ``eps`` if the problem is constrained, and ``lam`` otherwise."""
+    """``level`` is ``lam`` for the lasso's penalty, and ``eps`` for a mixed norm."""
     graph, values = wavelets.graph, labelled.values
     dtype, shape = working_dtype(values.dtype), (*values.shape, wavelets.n_scales + 1)
     per_problem = (*(() if graph.batch is None else (graph.num_graphs,)), *values.shape[1:])
     if is_empty(graph, values):
         return Recovery(values, values.new_zeros(shape), Info(0, values.new_zeros(per_problem)))
-    if options.printed:
+    if printed:
         labelled = labelled._replace(mean=0 * labelled.mean, centred=as_columns(values).double())
-    tol = _PRINTED_TOL if options.printed else _DEFAULT_TOL[dtype]
-    tol = tol if options.tol is None else checks.require_fraction(options.tol, "tol")
-
-    # Everything is solved for labels of unit size, and scaled back.
-    problems = Problems(structure_of(graph))
-    size = problems.norm(labelled.centred) / labelled.counts.clamp(min=1).sqrt()
-    unit = torch.where(size > 0, size, 1.0)
-    b = (labelled.centred / problems.spread(unit, labelled.centred)).to(dtype)
-    # Beyond this the coefficients are zero anyway, and float32 would overflow.
-    level = (level / unit / (unit if is_constrained else 1)).clamp(max=1e15).to(dtype)
-    penalty = _Penalty(shrink, factors.to(dtype), 0.0 if options.printed else 1.0)
-
     matrix, bank = polynomials_of(wavelets)
-    operator, mask = dictionary.masked(matrix, bank, labelled.mask), labelled.mask
-    if options.printed or options.steps is not None:
-        norm = wavelets.frame_bounds()[1].sqrt().view(-1, 1).to(dtype)
-        operator, options = replace(operator, norm=norm), options._replace(tol=tol)
-        a, info = _solve_primal(operator, b, penalty, level, is_constrained, options)
+    operator, mask = dictionary.on_nodes(matrix, bank), labelled.mask.expand_as(labelled.centred)
+    problems, is_constrained = operator.problems, penalty.p is not None
+    penalty = replace(penalty, factors=penalty.factors.to(dtype))
+    lower, upper = (bound.view(-1, 1).to(dtype) for bound in wavelets.frame_bounds())
+
+    # Labels of any magnitude are brought to unit size, so that float32 can hold their squares.
+    unit = _root_mean_square(problems, labelled.centred, labelled.counts)
+    b = (labelled.centred / problems.spread(unit, mask)).to(dtype)
+    default = _DEFAULT_EPS if is_constrained else _DEFAULT_LAM
+    if printed:
+        level = _relative(default if level is None else level, unit, is_constrained).to(dtype)
+        operator = replace(operator, norm=upper.sqrt())
+        a, info = _solve_printed(operator, b, mask, penalty, level, limits)
     else:
-        fast = dictionary.constant(matrix, bank, mask, b)
-        fixed = replace(penalty, factors=penalty.factors.detach())
-        constant = _equation(fast, b.detach(), fixed, level.detach(), mask, is_constrained)
-        constant = constant._replace(preconditioner=_preconditioner(fast, b))
-        live, inputs = None, (b, level, factors, matrix.values, bank)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-            live = _equation(operator, b, penalty, level, mask, is_constrained)
-        max_iter = checks.require_count(options.max_iter, "max_iter", 1)
-        a, info = solve_dual(constant, live, tol, max_iter)
-    a = (a * problems.spread(size, a).to(dtype)).contiguous()
+        prior = interpolant(adjacency_of(graph), matrix, bank, b, labelled.mask, limits.tol)
+        # The dual is solved for what the smooth part leaves, in units of s.
+        s = _root_mean_square(problems, prior.detail * mask, labelled.counts).to(dtype)
+        detail = prior.detail / problems.spread(s, b)
+        # 2 W / (lower + upper) is the multiple of W that comes closest to inverting W*.
+        centre = operator.adjoint(detail * problems.spread((2 / (lower + upper)).expand_as(s), b))
+        if level is None:
+            level = torch.full_like(s, default)
+        else:
+            level = _relative(level, unit * s, is_constrained).to(dtype)
+        dual = Dual(
+            operator, penalty, centre, detail * mask, mask,
+            level, upper.expand_as(s), problems.norm(b) / s, is_constrained,
+        )  # fmt: skip
+        a, info = solve_dual(dual, matrix, bank, limits)
+        a = a * problems.spread(s, a)
+        a = torch.cat([a[..., :1] + prior.scaling[..., None], a[..., 1:]], 2)
+    a = (a * problems.spread(unit, a).to(dtype)).contiguous()
     info = Info(info.iterations, info.optimality.view(per_problem))
-    return Recovery(
-        labelled.restore(synthesise(matrix, bank, a)), a.to(values.dtype).view(shape), info
-    )
+    return Recovery(labelled.restore(operator.forward(a)), a.to(values.dtype).view(shape), info)
 
 
-@torch.no_grad()
-@without_autocast
-def _preconditioner(operator: splitting.LinearOperator, b: Tensor) -> Tensor:
-    """Return the inverse row sums of the dual's Hessian, whose wavelet part is taken as 2.
-
-    Labels on weakly attached nodes are far stiffer than those on hubs.
-    """
-    lifted = operator.adjoint(torch.ones_like(b))
-    lifted[..., 1:] = 0
-    return 2 / (2 + operator.forward(lifted).abs() / _SCALING_RIDGE)
+def _root_mean_square(problems: Problems, known: Tensor, counts: Tensor) -> Tensor:
+    """Return each problem's, or 1 where its values are all zero."""
+    size = problems.norm(known.double()) / counts.clamp(min=1).sqrt()
+    return torch.where(size > 0, size, 1.0)
 
 
-def _solve_primal(
-    operator: splitting.LinearOperator,
+def _relative(level: Tensor | float, unit: Tensor, is_constrained: bool) -> Tensor:
+    """Return each problem's ``eps`` or ``lam``, for values in that unit."""
+    relative: Tensor = level / unit / (unit if is_constrained else 1)
+    return relative.clamp(max=_HIGHEST_LEVEL)
+
+
+def _solve_printed(
+    synthesis: splitting.LinearOperator,
     b: Tensor,
-    penalty: _Penalty,
+    mask: Tensor,
+    penalty: Penalty,
     level: Tensor,
-    is_constrained: bool,
-    options: _Options,
+    limits: Limits,
 ) -> splitting.Result:
-    _, tol, max_iter, steps = options
-    if is_constrained:
+    operator = replace(
+        synthesis,
+        forward=lambda a: synthesis.forward(a) * mask,
+        adjoint=lambda x: synthesis.adjoint(x * mask),
+    )
+    tol, max_iter, steps, _ = limits
+    if penalty.p is not None:
         return splitting.constrained(
             operator, b, penalty.prox, level, tol=tol, max_iter=max_iter, steps=steps
         )
@@ -305,26 +317,3 @@ def _solve_primal(
         max_iter=max_iter,
         steps=steps,
     )
-
-
-def _equation(
-    operator: splitting.LinearOperator,
-    b: Tensor,
-    penalty: _Penalty,
-    level: Tensor,
-    mask: Tensor,
-    is_constrained: bool,
-) -> Equation:
-    problems = operator.problems
-    if not is_constrained:
-        weight = problems.spread(level, b)
-        return Equation(operator, penalty.minimiser, lambda nu: weight * nu, b, mask)
-
-    # Where zero is feasible it is the answer, which a zero right-hand side gives.
-    mask = mask & problems.spread(problems.dot(b, b) > level, b)
-    radius = root(level)
-
-    def inner(nu: Tensor) -> Tensor:
-        return nu * problems.spread(ratio(radius, problems.norm(nu)), nu)
-
-    return Equation(operator, penalty.minimiser, inner, b * mask, mask)
