@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torchgsp.engine import is_transformed, root
+from torchgsp.engine import root
 from torchgsp.linalg import SymmetricMatrix
 from torchgsp.recovery import dictionary
 from torchgsp.recovery.iteration import State, conjugate_gradient, iterate
@@ -66,7 +66,7 @@ def solve_dual(
     """Return the coefficients. ``dual.operator`` is the synthesis with that matrix and bank."""
     inputs = dual.penalty.factors, dual.centre, dual.b, dual.level, matrix.values, bank
     needs_gradients = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    if limits.steps is not None and (needs_gradients or is_transformed()):
+    if limits.steps is not None and needs_gradients:
         nu, info = _ascend(dual, limits)
     else:
         nu, info = _ascend_by_blocks(dual, matrix, bank, limits)
@@ -133,7 +133,7 @@ def _with_gradient(dual: Dual, nu: Tensor, limits: Limits) -> Tensor:
 
         return (-conjugate_gradient(hessian, grads[0] * mask, problems, limits),)
 
-    return attach_gradient((nu,), (residual,), solve)[0]
+    return attach_gradient((nu,), (residual,), solve, is_symmetric=True)[0]
 
 
 def _linearise(function: Callable[[Tensor], Tensor], point: Tensor) -> Callable[[Tensor], Tensor]:

@@ -53,7 +53,7 @@ def _unroll(
 def _converge(
     advance: Advance, state: State, size: Tensor, problems: Problems, limits: Limits, momentum: bool
 ) -> tuple[State, Info]:
-    """Full momentum, which is dropped whenever it points uphill."""
+    """Nesterov's momentum, which is dropped whenever it points uphill."""
     ahead, target, iterations = state, (limits.tol * size).square(), 0
     while True:
         before, state, iterations = state, advance(ahead), iterations + 1
@@ -65,10 +65,10 @@ def _converge(
                 return state, Info(iterations, optimality.to(size.dtype))
         following = state
         if momentum:
-            travel = _difference(state, before)
+            travel, inertia = _difference(state, before), (iterations - 1) / (iterations + 2)
             is_downhill = dot(problems, change, travel) > 0
             following = tuple(
-                new.addcmul(way, problems.spread(is_downhill, way))
+                new.addcmul(way, problems.spread(is_downhill, way), value=inertia)
                 for new, way in zip(state, travel, strict=True)
             )
         # A finished problem repeats its last step, so its result does not depend on the others.

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import root
+from torchgsp.engine.transforms import untraced
 from torchgsp.linalg import ConvergenceError
 from torchgsp.monitor import current_task
 
@@ -131,34 +132,45 @@ def attach_gradient(
     solution: tuple[Tensor, ...],
     residuals: tuple[Tensor, ...],
     solve: Callable[[tuple[Tensor, ...]], tuple[Tensor, ...]],
+    is_symmetric: bool = False,
 ) -> tuple[Tensor, ...]:
     """Give a constant ``solution`` the gradient that the implicit function theorem assigns it.
 
     ``residuals`` is the optimality condition at the solution, as a function of the parameters, and
-    ``solve`` turns the solution's cotangent into theirs.
+    ``solve`` turns the solution's cotangent into theirs. If that linear map ``is_symmetric``, it is
+    its own derivative, and forward-mode differentiation works too.
     """
-    result: tuple[Tensor, ...] = _Implicit.apply(solution, solve, *residuals)
+    result: tuple[Tensor, ...] = _Implicit.apply(solution, solve, is_symmetric, *residuals)
     return result
 
 
 class _Implicit(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, solution: tuple[Tensor, ...], solve: Any, *residuals: Tensor) -> Any:
-        ctx.solve = solve
+    def forward(ctx: Any, solution: Any, solve: Any, is_symmetric: bool, *residuals: Tensor) -> Any:
+        ctx.solve, ctx.is_symmetric = solve, is_symmetric
         ctx.save_for_backward(*residuals)
         return tuple(part.clone() for part in solution)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        with torch.no_grad():
-            # An overflow must travel on as NaN, for a loss scaler to see.
-            spoilt = sum(0 * grad.sum() for grad in grads)
-            solved = ctx.solve(tuple(grad.nan_to_num(0.0, 0.0, 0.0) for grad in grads))
-        return (
-            None,
-            None,
-            *(_NoSecond.apply(u + spoilt, *ctx.saved_tensors, *grads) for u in solved),
-        )
+        solved = _Linear.apply(ctx.solve, *(g if ctx.is_symmetric else g.detach() for g in grads))
+        fixed = (*ctx.saved_tensors, *(() if ctx.is_symmetric else grads))
+        return None, None, None, *(u + _NoSecond.apply(u.new_zeros(()), *fixed) for u in solved)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, solve: Any, *grads: Tensor) -> Any:
+        ctx.solve = solve
+        # An overflow must travel on as NaN, for a loss scaler to see.
+        spoilt = sum(0 * grad.sum() for grad in grads)
+        return tuple(u + spoilt for u in solve(tuple(g.nan_to_num(0.0, 0.0, 0.0) for g in grads)))
+
+    @staticmethod
+    @untraced
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_Linear.apply(ctx.solve, *grads)
 
 
 class _NoSecond(torch.autograd.Function):
