@@ -88,7 +88,8 @@ def extension(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extens
 def _direct(adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> _Extension:
     free = ~mask & (adjacency.sum_over_component(mask.to(torch.int32)) > 0)
     matrix, scale = adjacency.normalized(), adjacency.scale[:, None]
-    system = System(matrix, 0.0, torch.ones((), dtype=torch.float64), free, adjacency.scale)
+    one = torch.ones((), dtype=torch.float64, device="cpu")
+    system = System(matrix, 0.0, one, free, adjacency.scale)
     weight, structure = scale.detach()[:, 0], adjacency.structure
 
     # A small residual is not a small error: the error is at most the largest entry of D^-1 R

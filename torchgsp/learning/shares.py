@@ -113,9 +113,8 @@ def _shares(
     classes = torch.zeros_like(sources, dtype=torch.int64).index_put_((labelled,), columns)
     frontier = Frontier(adjacency, matrix, rows.settled, sources > 0, spreads=bool(alpha > 0))
     nodes, rows = frontier.nodes, rows._replace(settled=rows.settled | ~frontier.reached)
-    rounds = _LaterRounds(
-        frontier, alpha, *(gather(part, nodes) for part in (scale, sources, classes)), later
-    )
+    scale, sources, classes = (gather(part, nodes) for part in (scale, sources, classes))
+    rounds = _LaterRounds(frontier, alpha, scale, sources, classes, later)
     found = rounds.settle(_Rows(*(gather(part, nodes) for part in rows)))
     shares = shares.index_put((nodes,), found.to(dtype))
     return torch.where(frontier.reached[:, None], shares, 1 / num_classes), frontier.reached

@@ -71,7 +71,7 @@ class _Vector(_Value):
 
         inverse = 1 / torch.where(value > 0, value, 1.0)
         scaled = ctx.matrix.with_equal_values(inputs[0]).affine(inverse)
-        system = System(scaled, _SHIFT, torch.ones((), dtype=torch.float64))
+        system = System(scaled, _SHIFT, torch.ones((), dtype=torch.float64, device="cpu"))
         u = solve(system, across(grad), Stopping(1e-8, 1 / _SHIFT, single=False)).x
         u = across(u) * structure.by_node(inverse[:, None])
         return slot_products(structure, u, vector), None, None

@@ -118,6 +118,9 @@ class BlockSolve:
     def _block(self, dtype: torch.dtype) -> Tensor:
         return self._engine.empty(1, self._damping.shape[1], dtype)[0]
 
+    def _in(self, dtype: torch.dtype, block: Tensor) -> Tensor:
+        return block if block.dtype == dtype else self._block(dtype).copy_(block)
+
     def _operator(self, dtype: torch.dtype) -> Operator:
         return Operator(self._system.matrix.entries(dtype), self._damping.to(dtype), self._free)
 
@@ -149,12 +152,13 @@ class BlockSolve:
                 steps := self._chebyshev_steps(reached / aim, dtype)
             ):
                 change = chebyshev(
-                    engine, self._operator(dtype), residual.to(dtype), self._radius, steps
+                    engine, self._operator(dtype), self._in(dtype, residual), self._radius, steps
                 )
                 self.iterations += steps
             else:
                 change = self._conjugate_gradient(residual, norms, aim, dtype)
-            x = change if x is None else self._block(torch.float64).copy_(change).add_(x)
+            del residual  # Its memory serves for the sum.
+            x = change if x is None else self._in(torch.float64, x).add_(change)
             del change
         raise self._failure(reached)
 

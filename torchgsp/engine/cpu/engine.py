@@ -164,23 +164,18 @@ class CpuEngine(Engine):
         self, entries: Tensor, blocks: Tensor, factors: Tensor, scalars: Tensor, weights: Tensor
     ) -> None:
         threads = max(1, min(self._num_chunks // 2, torch.get_num_threads()))
-        sums = entries.new_zeros(threads * HEIGHT * (self.num_graphs + 8))
+        sums = entries.new_zeros(threads * (self.num_graphs + lanczos_kernels.GAP))
         matrix = self._matrix(Operator(entries, blocks[0]))
         launch(
             lanczos_kernels.lanczos, threads, torch.float64,
-            matrix, *blocks[:2], blocks.view(-1), self.num_graphs,
+            matrix, *blocks, self.num_graphs,
             self.graphs, factors, len(weights), scalars.view(-1), weights.view(-1), sums,
         )  # fmt: skip
 
     @staticmethod
     def top_eigenpairs(diagonal: Tensor, below: Tensor) -> tuple[Tensor, Tensor]:
         values, vectors = diagonal.new_empty(len(diagonal)), diagonal.new_empty(diagonal.shape)
-        arrays = (
-            diagonal.flatten().contiguous(),
-            below.flatten().contiguous(),
-            values,
-            vectors.view(-1),
-        )
+        arrays = (each.contiguous().view(-1) for each in (diagonal, below, values, vectors))
         launch(lanczos_kernels.top_eigenpairs, len(values), torch.float64, *diagonal.shape, *arrays)
         return values, vectors
 
@@ -207,15 +202,8 @@ class CpuEngine(Engine):
     @staticmethod
     def walk(table: AliasTable, nodes: Tensor, bits: Tensor) -> Tensor:
         visited = torch.empty_like(bits, dtype=torch.int32)
-        arguments = (
-            table,
-            len(nodes),
-            nodes.contiguous(),
-            len(bits),
-            bits.view(-1),
-            visited.view(-1),
-        )
-        launch(graph_kernels.walk, len(nodes) // 64, torch.float64, *arguments)
+        arguments = table, len(nodes), nodes.contiguous(), len(bits), bits.view(-1)
+        launch(graph_kernels.walk, len(nodes) // 64, torch.float64, *arguments, visited.view(-1))
         return visited
 
 

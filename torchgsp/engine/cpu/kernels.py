@@ -1,6 +1,6 @@
 """The kernels that work on blocks. ``engine.base`` defines what they compute."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from torchgsp.engine.cpu.lanes import (
     HEIGHT,
@@ -22,7 +22,10 @@ from torchgsp.engine.cpu.lanes import (
 )
 from torchgsp.engine.cpu.launch import barrier, compiled, share, thread_count, thread_number
 
-Block = Lanes = Pointer = Any
+# Types that exist only while a kernel is compiled.
+Block: TypeAlias = Any
+Lanes: TypeAlias = Any
+Pointer: TypeAlias = Any
 
 # Besides its entries, a row costs about as much as this many.
 ROW_COST = 4
@@ -74,10 +77,14 @@ def product(matrix: Matrix, x: Block, s: int) -> Lanes:
 
 
 @compiled
+def per_graph(like: Block, table: Pointer, row: int, size: int, graphs: Pointer, s: int) -> Lanes:
+    """Spread one row of a table, with a column for each of ``size`` graphs, over slice ``s``."""
+    return by_graph(like, table, row * size, graphs, s) if size > 1 else filled(like, table[row])
+
+
+@compiled
 def _gain(run: Run, index: int, s: int) -> Lanes:
-    if run.num_graphs > 1:
-        return by_graph(run.like, run.gains, index * run.num_graphs, run.graphs, s)
-    return filled(run.like, run.gains[index])
+    return per_graph(run.like, run.gains, index, run.num_graphs, run.graphs, s)
 
 
 @compiled
@@ -257,7 +264,7 @@ class Signal(NamedTuple):
     num_columns: int
     depth: int
     start: int
-    count: int
+    used: int
     order: Pointer
 
 
@@ -266,7 +273,7 @@ def load(signal: Signal, blocks: Pointer, rows: int, width: int) -> None:
     """Fill ``(depth, rows, width)``."""
     first, last = share(rows)
     for row in range(first, last):
-        count = signal.count if row < signal.num_nodes else 0
+        count = signal.used if row < signal.num_nodes else 0
         start = signal.order[row] * signal.num_columns + signal.start if count else 0
         for j in range(signal.depth):
             at = (j * rows + row) * width
@@ -284,5 +291,5 @@ def unload(signal: Signal, blocks: Pointer, rows: int, width: int) -> None:
         start = signal.order[row] * signal.num_columns + signal.start
         for j in range(signal.depth):
             at = (j * rows + row) * width
-            for c in range(signal.count):
+            for c in range(signal.used):
                 signal.values[(start + c) * signal.depth + j] = blocks[at + c]

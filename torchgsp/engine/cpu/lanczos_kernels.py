@@ -1,57 +1,56 @@
 """The kernels of Lanczos' method, which keeps the graphs of a batch apart."""
 
 from torchgsp.engine.base import BREAKDOWN
-from torchgsp.engine.cpu.kernels import Block, Matrix, Pointer, product
-from torchgsp.engine.cpu.lanes import HEIGHT
+from torchgsp.engine.cpu.kernels import Block, Matrix, Pointer, per_graph, product
+from torchgsp.engine.cpu.lanes import above, add_by_graph, filled, ratio
 from torchgsp.engine.cpu.launch import barrier, compiled, share, thread_count, thread_number
+
+# Between two threads' sums, so that they share no cache line.
+GAP = 8
 
 
 @compiled
-def _collect(sums: Pointer, size: int, out: Pointer, start: int, power: float) -> None:
+def _collect(sums: Pointer, size: int, out: Pointer, row: int, power: float) -> None:
     """Add up and clear the threads' sums for each of ``size`` graphs."""
     barrier()
     first, last = share(size)
     for graph in range(first, last):
         total = 0.0
         for thread in range(thread_count()):
-            for at in range(HEIGHT * graph, HEIGHT * graph + HEIGHT):
-                total += sums[at + thread * HEIGHT * (size + 8)]
-                sums[at + thread * HEIGHT * (size + 8)] = 0
-        out[start + graph] = total**power
+            total += sums[graph + thread * (size + GAP)]
+            sums[graph + thread * (size + GAP)] = 0
+        out[row * size + graph] = total**power
     barrier()
 
 
 @compiled
 def lanczos(
-    matrix: Matrix, x: Block, image: Block, vectors: Pointer, size: int, graphs: Pointer,
+    matrix: Matrix, x: Block, image: Block, last: Block, total: Block, size: int, graphs: Pointer,
     factors: Pointer, count: int, scalars: Pointer, weights: Pointer, sums: Pointer,
 ) -> None:  # fmt: skip
-    """``x`` and ``image`` are the first two ``vectors``. ``sums`` starts as zeros.
-
-    A thread has ``HEIGHT`` sums for each graph, so that no addition waits for the one before it,
-    and some spare ones, so that threads share no cache line.
-    """
-    rows, own = HEIGHT * matrix.slices, thread_number() * HEIGHT * (size + 8)
-    first, last = share(matrix.num_chunks)
-    first, last = matrix.chunks[first], matrix.chunks[last]
+    """``sums`` starts as zeros. A single graph's sum stays in registers until the last slice."""
+    own, (start, stop) = thread_number() * (size + GAP), share(matrix.num_chunks)
+    start, stop, zero = matrix.chunks[start], matrix.chunks[stop], filled(x, 0.0)
     for k in range(count):
-        norms, diagonal = (2 * k + 1) * size, (2 * k + 2) * size
-        for s in range(first, last):
-            image[s] = product(matrix, x, s)
-        for row in range(HEIGHT * first, HEIGHT * last):
-            graph = graphs[row]
-            norm = scalars[norms + graph]
-            inverse = 1 / norm if norm > BREAKDOWN else 0.0
-            w = vectors[rows + row] * factors[graph] * inverse - norm * vectors[2 * rows + row]
-            vectors[rows + row], vectors[2 * rows + row] = w, vectors[row] * inverse
-            sums[own + HEIGHT * graph + row % HEIGHT] += w * vectors[2 * rows + row]
-        _collect(sums, size, scalars, diagonal, 1.0)
-        for row in range(HEIGHT * first, HEIGHT * last):
-            graph, v = graphs[row], vectors[2 * rows + row]
-            vectors[row] = w = vectors[rows + row] - scalars[diagonal + graph] * v
-            vectors[3 * rows + row] += weights[k * size + graph] * v
-            sums[own + HEIGHT * graph + row % HEIGHT] += w * w
-        _collect(sums, size, scalars, diagonal + size, 0.5)
+        dot = zero
+        for s in range(start, stop):
+            norm = per_graph(x, scalars, 2 * k + 1, size, graphs, s)
+            inverse = ratio(above(norm, filled(x, BREAKDOWN)), norm)
+            factor = per_graph(x, factors, 0, size, graphs, s) * inverse
+            w, v = factor * product(matrix, x, s) - norm * last[s], x[s] * inverse
+            image[s], last[s], dot = w, v, dot + w * v
+            if size > 1 or s == stop - 1:
+                add_by_graph(dot, sums, own, graphs, s)
+                dot = zero
+        _collect(sums, size, scalars, 2 * k + 2, 1.0)
+        for s in range(start, stop):
+            x[s] = w = image[s] - per_graph(x, scalars, 2 * k + 2, size, graphs, s) * last[s]
+            total[s] += per_graph(x, weights, k, size, graphs, s) * last[s]
+            dot += w * w
+            if size > 1 or s == stop - 1:
+                add_by_graph(dot, sums, own, graphs, s)
+                dot = zero
+        _collect(sums, size, scalars, 2 * k + 3, 0.5)
 
 
 @compiled

@@ -214,6 +214,14 @@ def add_row_sums(e: _Emitter, lanes: Any, totals: Any, group: Any) -> None:
     e.store(totals, group, e.ir.fadd(e.load(totals, group, HEIGHT), lanes))
 
 
+@_primitive(types.void)
+def add_by_graph(e: _Emitter, lanes: Any, totals: Any, start: Any, graphs: Any, s: Any) -> None:
+    """Add each row of slice ``s``, of width 1, to ``totals[start + graphs[row]]``."""
+    for k, graph in enumerate(e.members(graphs, s)):
+        total = e.ir.gep(totals, [e.ir.add(start, graph)])
+        e.ir.store(e.ir.fadd(e.ir.load(total), e.ir.extract_element(lanes, _INT(k))), total)
+
+
 @_primitive(Lanes)
 def larger(e: _Emitter, first: Any, second: Any) -> Any:
     """Return the larger magnitudes. They are compared as bits, so that NaN is the largest."""

@@ -8,10 +8,10 @@ region: every thread runs it, takes its share of the work, and waits at barriers
 import ctypes
 import functools
 import hashlib
+import importlib
 import inspect
 import os
 import struct
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -89,7 +89,8 @@ def _numba_type(dtype: torch.dtype) -> Any:
 
 @functools.cache
 def _source_digest(module: str) -> bytes:
-    sources = (inspect.getsource(sys.modules[name]) for name in (module, lanes.__name__, __name__))
+    names = module, lanes.__name__, __name__, f"{__package__}.kernels"
+    sources = (inspect.getsource(importlib.import_module(name)) for name in names)
     return hashlib.sha256("".join(sources).encode()).digest()
 
 

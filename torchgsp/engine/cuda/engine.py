@@ -91,8 +91,8 @@ class _Product:
             self._tiling = _Tiling(damping, count, 2 * GATHER_TILE, 64 if is_narrow else 16)
             long_rows = self._segments.pointers, self._sums
         self._matrix = engine.columns, entries
-        self._arguments = engine.pointers, *self._matrix, len(engine.columns), damping
-        self._arguments += *long_rows, free
+        diagonal = len(engine.columns)
+        self._arguments = engine.pointers, *self._matrix, diagonal, damping, *long_rows, free
 
     def __call__(self, kernel: Any, x: Tensor, *arguments: Any) -> None:
         if self._segments is not None:
