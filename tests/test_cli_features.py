@@ -38,6 +38,7 @@ WAYS_OF_SAVING = {
         lambda file: NAMED.assign(note="x", docId=NUMBERS).to_csv(file, sep=";", decimal=","),
         NUMBERS,
     ),
+    "classes beside them": (NAMED.assign(label=CLASSES).to_csv, COUNTED),
     "parquet": (NAMED.assign(id=NAMES).to_parquet, NAMES),
     "vectors": (pd.DataFrame({"id": NUMBERS, "embedding": list(POINTS)}).to_parquet, NUMBERS),
 }
@@ -108,6 +109,12 @@ def test_labels_in_the_file_of_features_are_no_feature(capsys, arguments):
     table = run("classify", "--features", "all.csv", *arguments)
     assert (table.index.tolist(), table.label.tolist()) == (NAMES, CLASSES.tolist())
     assert "read 4 features of 60 nodes" in capsys.readouterr().err
+
+
+def test_a_column_of_an_array_that_is_predicted_is_no_feature():
+    np.save("all.npy", POINTS)
+    found, _ = load_features(Source("all.npy"), without=[-1])
+    np.testing.assert_array_equal(found.rows, POINTS[:, :3])
 
 
 def test_features_beside_edges_tune_the_weights():

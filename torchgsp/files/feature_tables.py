@@ -7,7 +7,7 @@ import numpy as np
 
 from torchgsp.files.formats import NETWORKS, File
 from torchgsp.files.header import Top
-from torchgsp.files.names import are_numbered, is_node, is_number, is_total, key
+from torchgsp.files.names import are_numbered, is_label, is_node, is_number, is_total, key
 from torchgsp.files.numerals import as_ids, as_integers
 from torchgsp.files.sheets import read_table
 from torchgsp.files.source import Columns, listing
@@ -33,7 +33,7 @@ def read_feature_table(
     else:
         keys = [] if id_column is False else table.locate([id_column])
     others = [k for k in table.used() if k not in keys + excluded and not table.is_index(k)]
-    if not (columns := chosen or [k for k in others if table.has_numbers(k)]):
+    if not (columns := chosen or [k for k in others if _is_feature(table, k)]):
         raise ValueError("it has no column of numbers")
 
     rows = table.numbers(columns, "feature")
@@ -74,6 +74,12 @@ class _FeatureTop(Top):
 
     def is_header(self, row: int) -> bool:
         return self.tops_numbers(row)
+
+
+def _is_feature(table: Table, column: int) -> bool:
+    """A column of numbers is one, unless it is named as the classes are. ``y`` is a coordinate."""
+    name = key(table.name(column))
+    return table.has_numbers(column) and (name == "y" or not is_label(name))
 
 
 def _names_ids(name: str) -> bool:

@@ -38,7 +38,7 @@ def load_features(
     """
     with opened(source) as file:
         if file.format in ARRAYS:
-            found, how = _from_array(file)
+            found, how = _from_array(file, without)
         else:
             from torchgsp.files.feature_tables import read_feature_table
 
@@ -47,7 +47,7 @@ def load_features(
         return found if node_ids is None else _aligned(found, node_ids), how
 
 
-def _from_array(file: File) -> tuple[Features, str]:
+def _from_array(file: File, without: Columns) -> tuple[Features, str]:
     arrays = read_arrays(file)
     likely = [name for name in arrays if _is_features(key(name))]
     likely = likely or [name for name, array in arrays.items() if array.ndim == 2]
@@ -60,10 +60,9 @@ def _from_array(file: File) -> tuple[Features, str]:
     require_plausible(size := rows.shape[0], rows.size)
     rows = rows.reshape(size, -1) if isinstance(rows, np.ndarray) else rows.tocsr()
     if file.source.columns is not None:
-        width = rows.shape[1]
-        if not all(isinstance(k, int) and -width <= k < width for k in file.source.columns):
-            raise ValueError(f"it has only the columns 0 to {width - 1}")
-        rows = rows[:, np.array(file.source.columns)]
+        rows = rows[:, _positions(file.source.columns, rows.shape[1])]
+    elif without and len(arrays) == 1:  # Otherwise it names another array.
+        rows = rows[:, np.delete(np.arange(rows.shape[1]), _positions(without, rows.shape[1]))]
 
     ids: Sequence[Hashable] = range(first_node(file), first_node(file) + size)
     for other, array in arrays.items():
@@ -72,6 +71,12 @@ def _from_array(file: File) -> tuple[Features, str]:
                 raise ValueError(f"the ids in {other!r} are not all different")
             break
     return Features(rows, ids), f"the array {name!r}" if len(arrays) > 1 else "one array"
+
+
+def _positions(columns: Columns, width: int) -> np.ndarray:
+    if not all(isinstance(k, int) and -width <= k < width for k in columns):
+        raise ValueError(f"it has only the columns 0 to {width - 1}")
+    return np.array(columns)
 
 
 def _aligned(found: Features, node_ids: Sequence[Hashable]) -> Features:
