@@ -15,6 +15,8 @@ import torch
 from graphs import close, grid_edges
 
 import torchgsp as tg
+from torchgsp.engine import selection
+from torchgsp.engine.reference import ReferenceEngine
 
 PACKAGE = Path(tg.__file__).parent
 
@@ -41,6 +43,14 @@ def results(problem):
         tg.interpolate(graph, x[:, 0], x[:, 1] > 0),
         tg.Wavelets(graph, order=30, lmax=8).analysis(x),
     )
+
+
+def test_several_steps_in_one_pass_match_the_reference(monkeypatch, problem):
+    found = results(problem)
+    monkeypatch.setattr(selection, "engine_type", lambda device: ReferenceEngine)
+    expected = results((tg.Graph.from_edges(problem[0].edge_index), problem[1]))
+    for each, wanted in zip(found, expected, strict=True):
+        close(each, wanted, 1e-4)
 
 
 def test_the_number_of_threads_changes_no_result(problem, set_threads):

@@ -16,10 +16,12 @@ def pictures(notebook):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_and_is_saved_with_its_pictures(path, monkeypatch):
+def test_a_notebook_runs_and_is_saved_with_its_pictures(path, monkeypatch, dataset):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)
+    if "dataset" in notebook.metadata:
+        dataset(notebook.metadata.dataset)
     saved = pictures(notebook)
     NotebookClient(notebook).execute()
     assert pictures(notebook) == saved > 0
