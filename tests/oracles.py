@@ -23,7 +23,8 @@ def dense_filter(graph, y, alpha, sigma=0.5):
     w = w + torch.diag((w.sum(1) == 0).double())
     d = w.sum(1)
     # With α on each edge, its gradient is a sum of small differences, and keeps its digits.
-    laplacian = torch.diag((alpha * w).sum(1)) - alpha * w
+    scaled = alpha * w
+    laplacian = torch.diag(scaled.sum(1)) - scaled
     system = torch.eye(len(w), dtype=w.dtype) + d[:, None] ** -sigma * laplacian * d ** (sigma - 1)
     return torch.linalg.solve(system, y.cpu().double())
 
