@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, dropout, normalize
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import APPNP, ChebConv, global_mean_pool
 
@@ -20,7 +20,8 @@ from benchmarks.workloads import dataset, load
 
 
 def spread(values):
-    return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.1f}{deviation}"
 
 
 class Propagated(nn.Module):
@@ -100,11 +101,61 @@ def learned_weights(options):
         )
 
 
-class WaveletConv(nn.Module):
-    def __init__(self, inputs, outputs, order, **options):
+def in_mode(mode, model):
+    return model if mode == "eager" else torch.compile(model, dynamic=True)
+
+
+def timed(function, options):
+    """On one thread, count the processor's time, which other processes disturb least."""
+    if options.device != "cpu" or torch.get_num_threads() > 1:
+        return measure.once(function)
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
+def propagation(options):
+    """Forward and backward through the propagation of the classes' scores alone."""
+    for name in "cora", "pubmed":
+        data = dataset(name)
+        edge_index = torch.tensor(data["edge_index"], device=options.device).long()
+        shape = len(data["y"]), int(data["y"].max()) + 1
+        x, cotangent = torch.randn(2, *shape, device=options.device)
+
+        def step(layer, x=x, edge_index=edge_index, cotangent=cotangent):
+            layer(x.clone().requires_grad_(), edge_index).backward(cotangent)
+
+        for mode in options.modes:
+            layers = {"SSLFilter": tg.nn.SSLFilter(), "APPNP": APPNP(10, 0.1)}
+            calls = {k: in_mode(mode, each.to(options.device)) for k, each in layers.items()}
+            rounds = [
+                [timed(partial(step, layer), options) for layer in calls.values()]
+                for _ in range(30)
+            ]
+            ours, theirs = (1e3 * statistics.median(each) for each in zip(*rounds, strict=True))
+            print(
+                f"{name}, {mode}: SSLFilter {ours:.1f} ms, APPNP {theirs:.1f} ms, "
+                f"{theirs / ours:.1f}x"
+            )
+
+
+class Smoothed(nn.Module):
+    """A linear layer, and then a propagation."""
+
+    def __init__(self, make, inputs, outputs):
         super().__init__()
-        self.transform = tg.nn.WaveletTransform(4, order=order, **options)
-        self.mix = nn.Linear(5 * inputs, outputs)
+        self.mix, self.propagate = nn.Linear(inputs, outputs), make()
+
+    def forward(self, x, edge_index, batch):
+        return self.propagate(self.mix(x), edge_index)
+
+
+class Filtered(nn.Module):
+    """A bank of five filters, and then a linear layer."""
+
+    def __init__(self, make, inputs, outputs):
+        super().__init__()
+        self.transform, self.mix = make(), nn.Linear(5 * inputs, outputs)
 
     def forward(self, x, edge_index, batch):
         return self.mix(self.transform(x, edge_index, batch=batch).flatten(1))
@@ -116,11 +167,10 @@ class GraphClassifier(nn.Module):
         self.layers = nn.ModuleList([convolution(3, 32), convolution(32, 32)])
         self.head = nn.Linear(32, 2)
 
-    def forward(self, data):
-        x = data.x
+    def forward(self, x, edge_index, batch, num_graphs):
         for layer in self.layers:
-            x = layer(x, data.edge_index, batch=data.batch).relu()
-        return self.head(global_mean_pool(x, data.batch))
+            x = layer(x, edge_index, batch=batch).relu()
+        return self.head(global_mean_pool(x, batch, num_graphs))
 
 
 def protein_graphs():
@@ -130,42 +180,70 @@ def protein_graphs():
     return [whole.subgraph(data["batch"] == k).update({"y": y}) for k, y in enumerate(classes)]
 
 
-def proteins(options):
-    """Two layers of 32 channels on shuffled batches of 64, so every step has a new graph."""
-    torch.manual_seed(0)
-    graphs, order = protein_graphs(), options.order
-    graphs = [graphs[k].to(options.device) for k in torch.randperm(len(graphs))]
-    test, train = next(iter(DataLoader(graphs[:222], 222))), DataLoader(graphs[222:], 64, True)
-    convolutions = {
+def convolutions(order):
+    """Each of PyG's layers, followed by those of ours that do its job."""
+    return {
+        "APPNP": partial(Smoothed, partial(APPNP, 10, 0.1)),
+        "SSLFilter": partial(Smoothed, tg.nn.SSLFilter),
         "ChebConv": partial(ChebConv, K=order + 1),
-        "wavelets, lmax=2": partial(WaveletConv, order=order, laplacian="normalized", lmax=2),
-        "wavelets, each graph's own lmax": partial(WaveletConv, order=order),
+        "ChebyshevFilter": partial(Filtered, partial(tg.nn.ChebyshevFilter, order, 5)),
+        "WaveletTransform": partial(Filtered, partial(tg.nn.WaveletTransform, order=order)),
     }
-    for name, convolution in convolutions.items():
-        torch.manual_seed(0)
-        model, times = GraphClassifier(convolution).to(options.device), []
-        optimiser = torch.optim.Adam(model.parameters(), lr=0.005)
 
-        def step(batch, model=model, optimiser=optimiser):
-            optimiser.zero_grad()
-            cross_entropy(model(batch), batch.y).backward()
-            optimiser.step()
 
-        for _ in range(20):
-            times += [measure.once(partial(step, batch)) for batch in train]
-        accuracy = float((model(test).argmax(1) == test.y).float().mean())
-        step_time = statistics.median(times) * 1e3
-        print(f"PROTEINS, degree {order}, {name}: {step_time:.1f} ms a step, {accuracy:.1%}")
+def proteins(options):
+    """Two layers of 32 channels on shuffled batches of 64, so every step has a new graph.
+
+    The models take turns on each batch. Every seed has its own fifth of the graphs held out.
+    """
+    graphs = [graph.to(options.device) for graph in protein_graphs()]
+    makers = {k: v for k, v in convolutions(options.order).items() if k in options.layers}
+
+    def scores(model, data):
+        return model(data.x, data.edge_index, data.batch, data.num_graphs)
+
+    def step(model, optimiser, data):
+        optimiser.zero_grad()
+        cross_entropy(scores(model, data), data.y).backward()
+        optimiser.step()
+
+    for mode in options.modes:
+        times, accuracies = ({name: [] for name in makers} for _ in range(2))
+        for seed in range(options.seeds):
+            torch.manual_seed(seed)
+            shuffled = [graphs[k] for k in torch.randperm(len(graphs))]
+            test, train = Batch.from_data_list(shuffled[:222]), DataLoader(shuffled[222:], 64, True)
+            models = {k: GraphClassifier(make).to(options.device) for k, make in makers.items()}
+            steps = {
+                k: partial(step, in_mode(mode, each), torch.optim.Adam(each.parameters(), 0.005))
+                for k, each in models.items()
+            }
+            for data in (data for _ in range(options.epochs) for data in train):
+                for name, each in steps.items():
+                    times[name].append(timed(partial(each, data), options))
+            for name, model in models.items():
+                right = scores(model, test).argmax(1) == test.y
+                accuracies[name].append(100 * float(right.float().mean()))
+        for name in makers:
+            print(
+                f"PROTEINS, {mode}, {name}: {statistics.median(times[name]) * 1e3:.1f} ms a step, "
+                f"{spread(accuracies[name])}%"
+            )
 
 
 def main():
-    jobs = {job.__name__: job for job in (cora, learned_weights, proteins)}
+    jobs = {job.__name__: job for job in (cora, learned_weights, propagation, proteins)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--graphs", nargs="+", default=["neighbours", "mesh", "power-law"])
     parser.add_argument("--nodes", type=int, default=20_000, help="APPNP needs 0.3 MB for each")
     parser.add_argument("--order", type=int, default=10)
+    modes, layers = ["eager", "compiled"], list(convolutions(0))
+    parser.add_argument("--modes", nargs="+", choices=modes, default=modes)
+    parser.add_argument("--layers", nargs="+", choices=layers, default=layers)
+    parser.add_argument("--seeds", type=int, default=3, help="on PROTEINS")
+    parser.add_argument("--epochs", type=int, default=20, help="on PROTEINS")
     options = parser.parse_args()
     for name in options.jobs:
         jobs[name](options)

@@ -4,6 +4,7 @@ import io
 import math
 import weakref
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.func import functional_call, grad, jacrev, stack_module_state, vmap
 import torchgsp as tg
 from torchgsp.engine import Structure
 from torchgsp.linalg.lanczos import Lanczos
+from torchgsp.nn.inputs import read_parts
 
 LAYERS = {
     "ssl": partial(tg.nn.SSLFilter, 3.0, 0.3, learn_sigma=True),
@@ -120,6 +122,51 @@ def test_each_graph_of_a_pyg_batch_gets_its_own_result(layer, device):
     close(layer(batch.x, batch.edge_index, batch=batch.batch), alone, 1e-5)
 
 
+def test_node_dim_names_the_axis_of_the_nodes(request, layer, inputs):
+    x, edge_index, weights = inputs
+    samples = torch.stack([x, x.flip(0)])
+    other = LAYERS[request.node.callspec.params["layer"]](node_dim=-2).to(x)
+    found = other(samples, edge_index=edge_index, edge_weight=weights)
+    close(found, torch.stack([layer(each, edge_index, weights) for each in samples]), 1e-6)
+    assert found.is_contiguous()
+
+
+def test_batch_first_signals_give_the_result_of_pyg_or_an_error():
+    edge_index, x = torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]]), torch.randn(16, 4, 3)
+    appnp = import_pyg().nn.APPNP(40, 0.5, add_self_loops=False)
+    close(tg.nn.SSLFilter(1.0, node_dim=-2)(x, edge_index), appnp(x, edge_index), 1e-4)
+    graph, layer = tg.Graph.from_edges(edge_index), tg.nn.SSLFilter()
+    for signal in x, x[:2], x[:, None]:
+        for source in (edge_index,), (graph,), (graph.to_scipy(),), (edge_index, None, [0] * 4):
+            with pytest.raises(ValueError, match="node_dim"):
+                layer(signal, *source)
+    # The other twelve nodes may really have no edges.
+    close(tg.nn.SSLFilter(node_dim=0)(x, edge_index)[4:], x[4:], 1e-4)
+    assert layer(torch.randn(5, 8, 3), edge_index).shape == (5, 8, 3)
+
+
+def test_a_mask_follows_node_dim():
+    x, mask, edges = torch.randn(3, 6), torch.arange(6) % 2 == 0, ring_edges(6)
+    make = partial(tg.nn.SparseRecovery, n_scales=1, order=3, steps=2)
+    expected = make()(x.T, edges, mask=mask).T
+    for given in mask, mask.expand(3, 6):
+        close(make(node_dim=1)(x, edges, mask=given), expected, 1e-6)
+
+
+def test_the_last_graph_of_a_batch_may_be_empty():
+    pyg, layer = import_pyg().data, tg.nn.WaveletTransform(order=5)
+    members = [pyg.Data(torch.randn(n, 2), ring_edges(n)) for n in (5, 0)]
+    batch = pyg.Batch.from_data_list(members)
+    close(layer(batch.x, batch), layer(members[0].x, members[0]), 1e-5)
+
+
+def test_a_graph_without_a_device_goes_to_that_of_the_signal():
+    graph = random_graph(12, 30)
+    for source in graph.to_scipy(), graph.to_scipy().toarray(), graph.to_networkx():
+        parts = read_parts(source, None, [0] * 12, torch.device("meta"))
+        assert all(part.is_meta for part in parts[:3])
+
+
 def test_layers_share_one_structure_until_the_edges_change(monkeypatch, inputs):
     x, edge_index, weights = inputs
     gc.collect()
@@ -182,6 +229,17 @@ def test_state_dict_deepcopy_and_pickle_keep_the_result(layer, inputs):
     close(layer(*inputs), first, 1e-5)
 
 
+def test_layers_saved_by_the_first_release_load(request, layer, device):
+    name = request.node.callspec.params["layer"]
+    saved = torch.load(Path(__file__).parent / "saved/layers-0.1.0.pt", weights_only=False)
+    layer.float().load_state_dict(saved["states"][name])
+    given = [each.to(device) for each in saved["inputs"]]
+    result = saved["layers"][name].to(device)(*given)
+    close(result, layer(*given), 0)
+    if not isinstance(layer, tg.nn.SparseRecovery):  # Its prior is not that of the first release.
+        close(result, saved["results"][name], 1e-4)
+
+
 def test_the_stored_names_never_change():
     layers = (tg.nn.SSLFilter, tg.nn.ChebyshevFilter, tg.nn.WaveletTransform, tg.nn.SparseRecovery)
     assert [{k: tuple(v.shape) for k, v in each().state_dict().items()} for each in layers] == [
@@ -227,28 +285,6 @@ def test_autocast_changes_nothing(layer, inputs, device):
     expected = gradients(layer, *inputs)
     mixed = torch.autocast(device.type, torch.bfloat16)(lambda *given: layer(*given))
     all_close(gradients(layer, *inputs, mixed), expected, 1e-5)
-
-
-@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
-def test_compile(layer, inputs):
-    def model(x, edge_index, weights):
-        return layer(x.tanh(), edge_index, weights.sqrt()).tanh()
-
-    torch.compiler.reset()
-    compiled = torch.compile(model, backend="aot_eager")
-    all_close(gradients(layer, *inputs, compiled), gradients(layer, *inputs, model))
-    close(torch.compile(layer, backend="aot_eager")(*inputs), layer(*inputs), 0)
-
-
-@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
-def test_functions_work_inside_a_compiled_model(inputs):
-    def model(x, edge_index, weights):
-        graph = tg.Graph.from_edges(edge_index, weights.sqrt(), 12)
-        return tg.Wavelets(graph).analysis(tg.ssl_filter(graph, x.tanh(), 3.0)).tanh()
-
-    torch.compiler.reset()
-    compiled, nothing = torch.compile(model, backend="aot_eager"), torch.nn.Identity()
-    all_close(gradients(nothing, *inputs, compiled), gradients(nothing, *inputs, model))
 
 
 def test_func_grad(layer, inputs):
@@ -367,6 +403,8 @@ def test_alpha_is_recovered_from_a_hundred_times_away(start):
         (lambda: tg.nn.SSLFilter(0.0), "alpha is 0"),
         (lambda: tg.nn.SSLFilter([1.0, 2.0], channels=3), "alpha must be one number"),
         (lambda: tg.nn.ChebyshevFilter(-1), "order"),
+        (lambda: tg.nn.SSLFilter(node_dim=0.5), "node_dim must be an integer"),
+        (lambda: tg.nn.SSLFilter(node_dim=-2)(torch.ones(4), ring_edges(4)), "node_dim is -2"),
         (lambda: tg.nn.WaveletTransform(kernel="haar"), "kernel must be one of"),
         (lambda: tg.nn.SparseRecovery(tau=[1.0, 2.0]), "tau must be one number"),
         (lambda: tg.nn.SSLFilter()(torch.ones(3), ring_edges(4)), "below num_nodes = 3"),

@@ -35,6 +35,8 @@ def untraced(function: Callable[P, T]) -> Callable[P, T]:
             disabled.append(torch.compiler.disable(function))
         return (disabled[0] if disabled else function)(*args, **kwargs)
 
+    # The compiler limits how often it traces one code object.
+    wrapped.__code__ = wrapped.__code__.replace(co_name=function.__name__)
     return wrapped
 
 
