@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import Structure, opaque, working_dtype
+from torchgsp.engine import Partition, Structure, gather, opaque, working_dtype
 from torchgsp.graph import Adjacency, Graph, adjacency_of, as_labelled
 from torchgsp.learning.geodesic import krige
 from torchgsp.learning.harmonic import extension
@@ -18,8 +18,13 @@ from torchgsp.linalg import Stopping, System, solve
 _PRIORS = {"smooth": (0.15, 0.45), "geodesic": (0.5, 0.35)}
 _SMOOTHING = 5.0
 _RELAXATIONS = (1.0, 3.0)
-_FOLDS = 20
+_FEWEST_FOLDS, _MOST_FOLDS = 4, 20
+# Each fold costs a fit of the whole graph, so a larger graph has fewer.
+_NODES_TIMES_FOLDS = 20_000
 _ENOUGH_HELD_OUT = 1000
+# The solves for the smooth correction, and those that only weigh it, need few digits.
+_CORRECTION_RTOL = {torch.float32: 1e-3, torch.float64: 1e-9}
+_HELD_OUT_RTOL = {torch.float32: 1e-2, torch.float64: 1e-8}
 _BLOCK_ELEMENTS = 1 << 22
 
 
@@ -29,17 +34,21 @@ def regress(
 ) -> Tensor:
     """Predict the unknown values, as accurately as we know how; the known ones are kept.
 
-    This is :func:`interpolate` plus two corrections. Each column of each graph weights them
-    by their cross-validated errors on its own labels, and stays near a fixed prior when the labels
-    say little. The result is differentiable in the values and the edge weights.
+    With ``h`` the result of :func:`interpolate`, this is
+
+        h + w₁ (smooth - h) + w₂ (geodesic - h).
+
+    Each column of each graph chooses its ``w`` by cross-validation on its own labels, and stays
+    near a fixed prior when the labels say little. The result is differentiable in the values and
+    the edge weights.
 
     Args:
         graph: The graph.
         values: ``(N, ...)``. What lies outside the mask is ignored, NaN included.
         mask: Which values are known: boolean, ``(N,)`` or the shape of ``values``.
-        parts: The corrections. ``"smooth"`` widens the spikes that harmonic interpolation has at
-            the labels. ``"geodesic"`` is kriging on shortest paths, for weighted graphs with few
-            labels.
+        parts: The corrections. ``"smooth"`` approximates interpolation with ``L + 5 L D⁻¹ L``, which
+            widens the spikes that ``h`` has at the labels. ``"geodesic"`` is kriging on shortest
+            paths, for weighted graphs with few labels.
 
     Example:
         >>> path = Graph.from_edges([[0, 1], [1, 2]])
@@ -52,82 +61,141 @@ def regress(
     if labelled.values.numel() == 0:
         return labelled.values
     adjacency = adjacency_of(graph).without_loops()
-    stopping = Stopping.for_user(working_dtype(labelled.values.dtype), None, None)
-    known, mask = labelled.centred, labelled.mask.expand_as(labelled.centred)
+    dtype = working_dtype(labelled.values.dtype)
+    stopping = Stopping.for_user(dtype, None, None)
+    structure, known, smooths = adjacency.structure, labelled.centred, "smooth" in parts
+    harmonic = known + extension(adjacency, labelled.mask, stopping)(known)
+    if not parts:
+        return labelled.keep_known(labelled.restore(harmonic))
+    smooth = torch.zeros_like(harmonic)
+    if smooths:
+        loose = replace(stopping, rtol=_CORRECTION_RTOL[dtype])
+        smooth = _Dirichlet(adjacency, labelled.mask, loose).widening(harmonic)
 
-    # Every correction holds predictions on the unknown nodes, and held-out ones on the known.
-    width = max(1, _BLOCK_ELEMENTS // (len(known) * _FOLDS))
-    blocks = [
-        _cross_validate(adjacency, *block, stopping, "smooth" in parts)
-        for block in zip(known.split(width, 1), mask.split(width, 1), strict=True)
-    ]
-    harmonic, smooth, held_out = (torch.cat(part, 1) for part in zip(*blocks, strict=True))
+    # From here on, a label that is held out has the predictions that were made without it.
+    mask = labelled.mask.expand_as(known)
+    fold = _folds(structure, known, mask)
+    if fits := int(fold.max()):
+        loose = replace(stopping, rtol=_HELD_OUT_RTOL[dtype])
+        width = max(1, _BLOCK_ELEMENTS // (len(known) * fits))
+        blocks = [
+            _held_out(adjacency, *block, fits, loose, smooths)
+            for block in zip(
+                *(part.split(width, 1) for part in (harmonic, mask, fold)), strict=True
+            )
+        ]
+        harmonic, smooth = (
+            torch.where(fold > 0, torch.cat(left_out, 1), full)
+            for full, *left_out in zip((harmonic, smooth), *blocks, strict=True)
+        )
     corrections = {"smooth": smooth}
     if "geodesic" in parts:
         kriged, is_covered = krige(adjacency, known, labelled.mask)
         corrections["geodesic"] = torch.where(is_covered, kriged - harmonic, 0.0)
-    if parts:
-        stacked = torch.stack([corrections[part] for part in parts], 2)
-        prior = known.new_tensor([_PRIORS[part] for part in parts]).T
-        weights = _weigh(adjacency.structure, stacked, known - harmonic, held_out > 0, *prior)
-        harmonic = harmonic + (stacked * adjacency.structure.by_node(weights)).sum(2)
-    return labelled.keep_known(labelled.restore(harmonic))
+    stacked = torch.stack([corrections[part] for part in parts], 2)
+    rows = fold.any(1).nonzero()[:, 0]
+    weights = _weigh(
+        Partition(_graphs_of(structure, rows), structure.num_graphs),
+        *(gather(each, rows) for each in (stacked, known - harmonic, fold > 0)),
+        *known.new_tensor([_PRIORS[part] for part in parts]).T,
+    )
+    corrected = harmonic + (stacked * structure.by_node(weights)).sum(2)
+    return labelled.keep_known(labelled.restore(corrected))
+
+
+class _Dirichlet:
+    """Changes to a signal that keep it fixed under a mask.
+
+    The work is done on ``D^1/2`` times the signal, with the normalised Laplacian ``𝓛``.
+    """
+
+    def __init__(self, adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> None:
+        self._matrix, self._scale = adjacency.normalized(), adjacency.scale[:, None]
+        self._mask, self._stopping = mask, stopping
+        self.is_reached = adjacency.sum_over_component(mask.to(torch.int32)) > 0
+        one = torch.ones((), dtype=torch.float64, device="cpu")
+        self._system = System(self._matrix, 0.0, one, self.is_reached & ~mask, adjacency.scale)
+
+    def _laplacian(self, x: Tensor) -> Tensor:
+        return x - self._matrix @ x
+
+    def harmonic(self, signal: Tensor, sources: Tensor) -> Tensor:
+        """Make a signal harmonic at the ``sources``, the only free nodes where it is not yet."""
+        flux = self._laplacian(signal / self._scale) * sources
+        return signal - solve(self._system, flux, self._stopping).x * self._scale
+
+    def widening(self, harmonic: Tensor) -> Tensor:
+        """Return roughly what interpolation with ``𝓛 + α𝓛²`` adds to a harmonic signal.
+
+        That interpolant is some harmonic signal, blurred by ``(I + α𝓛)⁻¹``. Two steps of
+        Richardson's iteration look for it, and harmonic interpolation supplies what they leave.
+        """
+        blur = System(self._matrix, 1.0, _SMOOTHING * self._system.alpha)
+        rule = replace(self._stopping, condition=1 + 2 * _SMOOTHING)
+        remainder, total = harmonic / self._scale, torch.zeros_like(harmonic)
+        for relaxation in _RELAXATIONS:
+            # The blur lowers the remainder by α times this. What that adds between the labels,
+            # beyond a harmonic signal, has this as its Laplacian.
+            spread = solve(blur, self._laplacian(remainder) * self._mask, rule).x
+            change = solve(self._system, spread, self._stopping).x
+            total = total + relaxation * change
+            remainder = remainder - relaxation * (remainder - _SMOOTHING * spread - change)
+        return total * self._scale
+
+
+def _graphs_of(structure: Structure, nodes: Tensor) -> Tensor:
+    return torch.zeros_like(nodes) if structure.batch is None else structure.batch[nodes]
 
 
 def _folds(structure: Structure, known: Tensor, mask: Tensor) -> Tensor:
-    """Deal each graph's labels into folds from 1 up, in the order of their values; 0 is none."""
-    order = torch.where(mask, known.detach(), torch.inf).argsort(dim=0, stable=True)
+    """Deal each graph's labels into folds in the order of their values.
+
+    The folds that are held out are numbered from 1, and all other entries are 0.
+    """
     counts = structure.sum_by_graph(mask.long())
-    rank = order.argsort(dim=0)
-    if structure.batch is not None:
-        order = order.gather(0, structure.batch[order].argsort(dim=0, stable=True))
-        sizes = structure.batch.bincount()
-        rank = order.argsort(dim=0) - (sizes.cumsum(0) - sizes)[structure.batch, None]
-    # With many labels, a few folds say enough. Those in the middle take neither extreme value.
-    wanted = structure.by_node(-(-_ENOUGH_HELD_OUT * _FOLDS // counts.clamp(min=1)))
-    fold = (rank + _FOLDS // 2 * (wanted < _FOLDS)) % _FOLDS + 1
-    return fold * (mask & (fold <= wanted) & structure.by_node(counts > 1))
+    sizes = structure.sum_by_graph(counts.new_ones(len(mask), 1)).clamp(min=1)
+    folds = (_NODES_TIMES_FOLDS // sizes).clamp(_FEWEST_FOLDS, _MOST_FOLDS)
+    fits = folds.minimum(-(-_ENOUGH_HELD_OUT * folds // counts.clamp(min=1))) * (counts > 1)
+
+    nodes, columns = mask.nonzero().T
+    graphs = _graphs_of(structure, nodes)
+    problems, order = graphs * mask.shape[1] + columns, known[nodes, columns].argsort(stable=True)
+    order = order[problems[order].argsort(stable=True)]
+    rank = order.argsort() - (counts.flatten().cumsum(0) - counts.flatten())[problems]
+    folds, fits = folds[graphs, 0], fits[graphs, columns]
+    # When only some folds are held out, start with one that has neither extreme value.
+    fold = (rank + folds // 2 * (fits < folds)) % folds + 1
+    return counts.new_zeros(mask.shape).index_put_((nodes, columns), fold * (fold <= fits))
 
 
-def _cross_validate(
-    adjacency: Adjacency, known: Tensor, mask: Tensor, stopping: Stopping, smooths: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the harmonic values, the smooth correction and the folds; labels are held out."""
-    structure, fold = adjacency.structure, _folds(adjacency.structure, known, mask)
-    fits = torch.arange(int(fold.max()) + 1, device=fold.device)
-    seen = (mask[..., None] & ((fold[..., None] != fits) | (fits == 0))).flatten(1)
-    given = known.repeat_interleave(len(fits), 1) * seen
+def _held_out(
+    adjacency: Adjacency,
+    harmonic: Tensor,
+    mask: Tensor,
+    fold: Tensor,
+    fits: int,
+    stopping: Stopping,
+    smooths: bool,
+) -> tuple[Tensor, Tensor]:
+    """Return each label's harmonic value and smooth correction, in the fit without its fold."""
+    structure, numbers = adjacency.structure, torch.arange(1, fits + 1, device=fold.device)
+    hidden = fold[..., None] == numbers
+    seen, full = (mask[..., None] & ~hidden).flatten(1), harmonic.repeat_interleave(fits, 1)
+    problem = _Dirichlet(adjacency, seen, stopping)
+    fit = problem.harmonic(full, hidden.flatten(1))
+    smooth = problem.widening(fit) if smooths else torch.zeros_like(fit)
     counts = structure.sum_by_graph(seen.double()).clamp(min=1)
-    mean = structure.by_node(structure.sum_by_graph(given) / counts)
-    extend = extension(adjacency, seen, stopping)
-
-    def complete(values: Tensor) -> Tensor:
-        return torch.where(seen, values, extend(torch.where(seen, values, 0.0)))
-
-    harmonic = complete(given - mean)
-    smooth = torch.zeros_like(harmonic)
-    if smooths:
-        # Interpolating with L + αL² is a blur of some harmonic fit. Two steps of Richardson's
-        # iteration look for that fit, and harmonic interpolation supplies what they leave.
-        scale, alpha = adjacency.scale[:, None], known.new_tensor(_SMOOTHING, device="cpu")
-        rule = replace(stopping, condition=1 + 2 * _SMOOTHING, weight=scale.detach()[:, 0])
-        remainder = harmonic
-        for relaxation in _RELAXATIONS:
-            blurred = (
-                solve(System(adjacency.normalized(), 1.0, alpha), remainder / scale, rule).x * scale
-            )
-            explained = complete(blurred)
-            smooth = smooth + relaxation * (blurred - explained)
-            remainder = remainder - relaxation * explained
+    mean = structure.by_node(structure.sum_by_graph(full * seen) / counts)
+    own = (fold[..., None] - 1).clamp(min=0)
 
     def own_fit(values: Tensor) -> Tensor:
-        return values.view(*known.shape, len(fits)).gather(2, fold[..., None])[..., 0]
+        return values.view(hidden.shape).gather(2, own)[..., 0]
 
-    return own_fit(harmonic + mean), own_fit(smooth), fold
+    return own_fit(fit.where(problem.is_reached, mean)), own_fit(smooth)
 
 
 def _weigh(
-    structure: Structure,
+    graphs: Partition,
     corrections: Tensor,
     errors: Tensor,
     held_out: Tensor,
@@ -135,17 +203,20 @@ def _weigh(
     deviation: Tensor,
 ) -> Tensor:
     """Regress the held-out errors on the corrections, under the prior: ``(graphs, C, parts)``."""
-    total = structure.sum_by_graph
+    total = graphs.sums
     x, errors = corrections * held_out[..., None], errors * held_out
     # In units of the errors and of the prior, one floor suits every scale.
     size = total(errors**2)
-    unit = structure.by_node(torch.where(size > 0, size, 1.0).rsqrt())
+    unit = graphs.spread(torch.where(size > 0, size, 1.0).rsqrt())
     surprise, x = (errors - x @ mean) * unit, x * deviation * unit[..., None]
     gram, moments = total(x[..., None] * x[..., None, :]), total(x * surprise[..., None])
     count, leverage = total(held_out.double()), x.square().sum(2)
-    identity, shift = torch.eye(len(mean)).to(x), torch.zeros_like(moments)
+    identity, shift = (
+        torch.eye(len(mean), dtype=x.dtype, device=x.device),
+        torch.zeros_like(moments),
+    )
     for _ in range(2):
-        squares = (surprise - (x * structure.by_node(shift)).sum(2)) ** 2
+        squares = (surprise - (x * graphs.spread(shift)).sum(2)) ** 2
         # Errors are often large just where the corrections are, and then say less.
         where_it_counts = total(squares * leverage) / total(leverage).clamp(min=1e-30)
         noise = where_it_counts.maximum(total(squares) / count.clamp(min=1))
