@@ -15,11 +15,12 @@ import torchgsp as tg
 from benchmarks import rivals, tuned
 from benchmarks.measure import relative_error
 from torchgsp.graph import adjacency_of
+from torchgsp.recovery.prior import interpolant
 from torchgsp.spectral.wavelets import polynomials_of
 
 ORDER = 50
-# Of the lasso with lambda = 0.1, for labels with a standard deviation of 1.
-THRESHOLDS, RIDGES = [0, 0.1, 0.1, 0.1, 0.1], [0.003, 0.03, 0.03, 0.03, 0.03]
+# Of the lasso with lambda = 0.1, where the interpolant's detail has the size s = 1.
+THRESHOLDS, RIDGE = [0, 0.1, 0.1, 0.1, 0.1], 0.1
 
 
 class Job(NamedTuple):
@@ -262,7 +263,7 @@ def recovery_task(case):
 
 
 def lasso(case):
-    """The others stop as soon as their objective is within 1e-4 of ours."""
+    """The others are handed the ridge term's centre, and stop within 1e-4 of our objective."""
     b, mask = recovery_task(case)
     wavelets = tg.Wavelets(case.graph, order=ORDER)
 
@@ -271,23 +272,28 @@ def lasso(case):
 
     def objective(a):
         a = torch.as_tensor(a).to(b.device, torch.float64).view(*b.shape, 5)
-        penalty = a.abs() * a.new_tensor(THRESHOLDS) + a**2 * a.new_tensor(RIDGES) / 2
+        penalty = a.abs() * a.new_tensor(THRESHOLDS) + RIDGE * (a - centre) ** 2 / 2
         return float(((wavelets.adjoint(a) - b) * mask).square().sum() / 2 + penalty.sum())
 
     if case.workload.batch is not None:
         return Job(call, b)
+    prior = interpolant(adjacency_of(case.graph), *polynomials_of(wavelets), b, mask, 1e-4)
+    s = prior.detail[mask[:, 0]].square().mean(0).sqrt()
+    b, centre = b / s, wavelets.analysis(prior.detail / s) * float(2 / sum(wavelets.frame_bounds()))
+    centre[..., 0] += prior.scaling / s
+    given = torch.cat([b[..., None], centre], 2)
     goal, counts = objective(call(case.graph, b)), []
     bank = polynomials_of(wavelets)[1][0].tolist()
-    problem = 1 / float(wavelets.frame_bounds()[1]), THRESHOLDS, RIDGES
+    problem = 1 / float(wavelets.frame_bounds()[1]), THRESHOLDS, RIDGE
 
     def is_enough(a, count):
         counts.append(count)
         return count % 5 == 0 and objective(a) <= goal * (1 + 1e-4)
 
     matrix = partial(tuned.shifted_laplacian, case.workload, case.lmax)
-    tuned.lasso(matrix(), bank, mask, *problem, is_enough, b)
-    prepare, steps = either_way(tuned.lasso, b), counts[-1]
-    theirs = partial(rivals.unlocbox, case, b, mask, ORDER, *problem, steps)
+    tuned.lasso(matrix(), bank, mask, *problem, is_enough, given)
+    prepare, steps = either_way(tuned.lasso, given), counts[-1]
+    theirs = partial(rivals.unlocbox, case, given, mask, ORDER, *problem, steps)
     return Job(
         call,
         b,

@@ -128,19 +128,24 @@ def edge_list(path):
     return partial(networkx.read_weighted_edgelist, path, delimiter=",", nodetype=int)
 
 
-def unlocbox(case, b, mask, order, step, thresholds, ridges, iterations):
+def unlocbox(case, given, mask, order, step, thresholds, ridge, iterations):
     import pygsp
     from pyunlocbox import functions, solvers
 
-    bank, b, mask = pygsp.filters.Abspline(pygsp_graph(case), 5), b.double().numpy(), mask.numpy()
+    bank, given = pygsp.filters.Abspline(pygsp_graph(case), 5), given.double().numpy()
+    b, centre, mask = given[..., 0], given[..., 1:], mask.numpy()
     data, penalty = functions.func(), functions.func()
     # A constant objective spares it a transform on every iteration.
     data._eval = penalty._eval = lambda a: 1.0
     data._grad = lambda a: bank.filter(
         (bank.filter(a, order=order).reshape(b.shape) - b) * mask, order=order
     ).reshape(a.shape)
-    thresholds, ridges = np.array(thresholds), np.array(ridges)
-    penalty._prox = lambda a, t: (a - a.clip(-t * thresholds, t * thresholds)) / (1 + t * ridges)
+    thresholds = np.array(thresholds)
+
+    def prox(a, t):
+        a = a + t * ridge * centre
+        return (a - a.clip(-t * thresholds, t * thresholds)) / (1 + t * ridge)
+
+    penalty._prox = prox
     method, limits = solvers.forward_backward(step=step), {"rtol": None, "maxit": iterations}
-    start = np.zeros((*b.shape, 5))
-    return lambda: solvers.solve([data, penalty], start, method, **limits, verbosity="NONE")["sol"]
+    return lambda: solvers.solve([data, penalty], centre, method, **limits, verbosity="NONE")["sol"]

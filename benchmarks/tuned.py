@@ -113,14 +113,14 @@ def interpolate(matrix, scale, free, known, rtol):
     return known + scale * conjugate_gradient(matrix, rhs, 1.0, 1.0, rtol, free)
 
 
-def lasso(matrix, bank, mask, step, thresholds, ridges, is_enough, b):
-    """FISTA, until ``is_enough(coefficients, iterations)``."""
-    thresholds, ridges = (step * b.new_tensor(k) for k in (thresholds, ridges))
-    x = ahead = b.new_zeros(*b.shape, len(ridges))
-    count = 0
+def lasso(matrix, bank, mask, step, thresholds, ridge, is_enough, given):
+    """FISTA, until ``is_enough(coefficients, iterations)``. ``given`` is b, then the centre."""
+    b, centre = given[..., 0].contiguous(), given[..., 1:].contiguous()
+    thresholds, pull = step * b.new_tensor(thresholds), step * ridge * centre
+    x, ahead, count = centre, centre, 0
     while not is_enough(x, count):
         residual = adjoint(matrix, bank, ahead).sub_(b).mul_(mask if b.ndim > 1 else mask[:, 0])
-        moved = torch.add(ahead, analysis(matrix, bank, residual), alpha=-step)
-        previous, x = x, moved.sub_(moved.clamp(-thresholds, thresholds)).div_(1 + ridges)
+        moved = torch.add(ahead, analysis(matrix, bank, residual), alpha=-step).add_(pull)
+        previous, x = x, moved.sub_(moved.clamp(-thresholds, thresholds)).div_(1 + step * ridge)
         ahead, count = torch.lerp(x, previous, -count / (count + 3)), count + 1
     return x
