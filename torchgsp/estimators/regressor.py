@@ -9,11 +9,12 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
 from torchgsp.estimators.base import GraphEstimator, Kernel
+from torchgsp.estimators.inputs import on_host
 from torchgsp.learning import regress
 
 
 class LabelSpreadingRegressor(RegressorMixin, GraphEstimator):  # type: ignore[misc]
-    """:func:`regress` on a graph of the points. In ``y``, NaN marks an unknown value.
+    """:func:`regress` on a graph of the points. In ``y``, NaN or None is an unknown value.
 
     The arguments are those of :class:`LabelSpreading`.
 
@@ -47,7 +48,7 @@ class LabelSpreadingRegressor(RegressorMixin, GraphEstimator):  # type: ignore[m
     def fit(self, X: Any, y: Any) -> Self:
         """Build the graph, and fill in its points' values."""
         y = _targets(y)
-        self._fit_graph(X)
+        self._fit_points(X)
         check_consistent_length(self.X_, y)
         self.transduction_ = regress(self.graph_, y, ~np.isnan(y)).numpy(force=True)
         return self
@@ -65,7 +66,7 @@ class LabelSpreadingRegressor(RegressorMixin, GraphEstimator):  # type: ignore[m
         """Return R² on the known values, averaged over the outputs."""
         y, predicted = _targets(y), self.predict(X)
         check_consistent_length(predicted, y)
-        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+        weights = np.ones(len(y)) if sample_weight is None else np.asarray(on_host(sample_weight))
         outputs = zip(y.reshape(len(y), -1).T, predicted.reshape(len(y), -1).T, strict=True)
         scores = [
             r2_score(np.nan_to_num(truth), guess, sample_weight=weights * ~np.isnan(truth))
@@ -77,6 +78,7 @@ class LabelSpreadingRegressor(RegressorMixin, GraphEstimator):  # type: ignore[m
 def _targets(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("the regressor requires y to be passed, but the target y is None")
+    y = y.astype(float).filled(np.nan) if np.ma.isMaskedArray(y) else on_host(y)
     checked: np.ndarray = check_array(
         y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y"
     )

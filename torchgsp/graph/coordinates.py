@@ -98,9 +98,13 @@ def points_of(rows: Rows) -> Points:
     return DensePoints(rows) if isinstance(rows, Tensor) else SparsePoints(rows)
 
 
-def dense(rows: Rows) -> Tensor:
-    """Return rows as a tensor."""
-    return rows if isinstance(rows, Tensor) else torch.from_numpy(rows.toarray())
+def like(rows: Rows, other: Rows) -> Rows:
+    """Return rows that are dense or sparse as the other ones are, and on their device."""
+    if isinstance(other, Tensor):
+        dense = rows if isinstance(rows, Tensor) else torch.from_numpy(rows.toarray())
+        return dense.to(other.device)
+    given = rows.numpy(force=True) if isinstance(rows, Tensor) else rows
+    return scipy.sparse.csr_array(given, dtype=np.float64)
 
 
 def detached(features: Any) -> Any:

@@ -13,8 +13,8 @@ from torchgsp.checks import ArrayLike
 from torchgsp.engine import MAX_NODES, Structure, gather, working_dtype
 from torchgsp.engine.distances import pair_squares
 from torchgsp.graph.convert import Edges
-from torchgsp.graph.coordinates import as_rows, on_sphere, points_of, unit_for
-from torchgsp.graph.search import Points, distinct_neighbours, within
+from torchgsp.graph.coordinates import as_rows, like, on_sphere, points_of, unit_for
+from torchgsp.graph.search import Points, distinct_neighbours, nearest_to, within
 from torchgsp.monitor import Task
 
 _BLOCK_ELEMENTS = 1 << 23
@@ -27,11 +27,11 @@ _PACK = 512
 def neighbour_edges(
     given: Any,
     k: int | None,
-    radius: float | None,
-    bandwidth: ArrayLike | None,
-    metric: str,
-    exact: bool,
-    batch: ArrayLike | None,
+    radius: float | None = None,
+    bandwidth: ArrayLike | None = None,
+    metric: str = "euclidean",
+    exact: bool = True,
+    batch: ArrayLike | None = None,
 ) -> Edges:
     """Return the edges of :meth:`Graph.from_points`, in both directions."""
     is_cosine = checks.require_choice(metric, "metric", ("euclidean", "cosine")) == "cosine"
@@ -80,6 +80,18 @@ def neighbour_edges(
         bandwidth = _default_bandwidth(squares, squares > tolerance**2, graphs)
     weights = torch.exp(squares / (-2 * bandwidth**2)).clamp(min=_LIGHTEST_WEIGHT).to(dtype)
     return Edges(torch.cat([ends, ends.flip(0)], 1), weights.repeat(2), points.size, batch, False)
+
+
+def neighbours_of_new_points(new: Any, old: Any, k: int) -> tuple[Tensor, Tensor]:
+    """Return each new point's ``k`` nearest old ones, and their shares of its Gaussian weights."""
+    (queries, _, far), (rows, _, largest) = as_rows(new, "X"), as_rows(old, "X")
+    queries, unit = like(queries, rows), unit_for(max(far, largest))
+    if isinstance(rows, Tensor) and isinstance(queries, Tensor):
+        dtype = torch.promote_types(rows.dtype, queries.dtype)
+        queries, rows = queries.to(dtype), rows.to(dtype)
+    found, squares = nearest_to(points_of(queries / unit), points_of(rows / unit), k)
+    middle = squares[:, (found.shape[1] - 1) // 2] + squares[:, found.shape[1] // 2]
+    return found, (-4 * squares / middle[:, None].clamp(min=1e-250)).softmax(1)
 
 
 def _packs(points: Points, batch: Tensor) -> Iterator[tuple[Tensor, Points]]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import exact_product
-from torchgsp.graph.coordinates import Rows, dense
+from torchgsp.graph.coordinates import Rows, like
 from torchgsp.graph.search.points import sample_of
 
 COORDINATES = 3
@@ -75,7 +75,7 @@ class Scaling:
             return
         step = max(256, _BLOCK_ELEMENTS // self._width)
         for start in range(0, rows.shape[0], step):
-            block = dense(rows[start : start + step]).to(low)
+            block = like(rows[start : start + step], low).to(low.dtype)
             block = block if len(low) == self._width else block[:, self.columns]
             yield block.clamp(low, high).sub_(low).div_(high - low).to(dtype)
 

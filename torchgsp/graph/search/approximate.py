@@ -5,17 +5,16 @@ many cells to visit and how long a list to keep is read from the true neighbours
 """
 
 import math
-from collections.abc import Iterator
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import exact_product
 from torchgsp.engine.distances import Shortlists, pair_squares
-from torchgsp.graph.search.cells import cells_of, centres_of, grouped, no_limits, shortlists
+from torchgsp.graph.search.cells import cells_of, centres_of, no_limits, shortlists, visitors
 from torchgsp.graph.search.exact import LIST_ENTRIES, Neighbours, compare_all, ranked
-from torchgsp.graph.search.points import DensePoints, block_elements, sample_of
+from torchgsp.graph.search.points import DensePoints, sample_of
+from torchgsp.graph.search.sketch import sketch_of
 from torchgsp.monitor import Task
 
 RECALL = 0.97
@@ -23,30 +22,9 @@ _SAMPLE = 320
 # The sample's recall must exceed the goal by this many standard errors.
 _STANDARD_ERRORS = 2.5
 _CELL_SIZE = 128
-_COMPONENTS = 126
-_TRAINING_POINTS = 2048
 # The components rank well enough if they list this share of the neighbours, among a few times more.
 _LISTED_SHARE = 0.99
 _LONGEST_LIST = 8
-
-
-class _Sketch(DensePoints):
-    """Leading principal components, whose blocks rank candidates as the whole rows would.
-
-    The parts that two neighbours have beyond these components are neither equal nor orthogonal.
-    Adding half of a candidate's squared ``rest`` ranks better than adding none or all of it.
-    """
-
-    def __init__(self, leading: Tensor, rest: Tensor) -> None:
-        super().__init__(leading)
-        self._handicaps = rest / 2
-
-    def bounds(
-        self, members: Tensor, queries: Self, rows: Tensor
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        handicaps = self._handicaps[members]
-        for run, block in super().bounds(members, queries, rows):
-            yield run, block.add_(handicaps)
 
 
 class _Rough(DensePoints):
@@ -54,25 +32,6 @@ class _Rough(DensePoints):
 
     def squares(self, first: Tensor, others: Self, second: Tensor) -> Tensor:
         return pair_squares(self.rows, first, others.rows, second, self.rows.dtype).double()
-
-
-def sketch_of(points: DensePoints) -> DensePoints:
-    """Return the leading principal components, if that saves much."""
-    if points.width <= 2 * _COMPONENTS:
-        return points
-    sample = sample_of(points.size, _TRAINING_POINTS, points.device)
-    mean = points.mean(sample)
-    centred = points.offsets(sample, mean)[0]
-    centred = centred / centred.abs().max().clamp(min=1e-30)
-    basis = centred[:_COMPONENTS].T
-    for _ in range(2):
-        basis = torch.linalg.qr(exact_product(centred.T, exact_product(centred, basis))).Q
-    parts = []
-    for rows in points.indices().split(max(256, block_elements(points.device) // points.width)):
-        own, squares = points.offsets(rows, mean)
-        leading = exact_product(own, basis)
-        parts.append((leading, squares - leading.square().sum(1)))
-    return _Sketch(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class CellIndex:
@@ -91,11 +50,10 @@ class CellIndex:
         visits = min(visits, len(self.cells))
         for rows in self._order.split(max(1, 2 * LIST_ENTRIES // visits)):
             chosen = shortlists(self.sketch, rows, self._centres, visits).items.flatten()
-            for members, places in zip(self.cells, grouped(chosen, len(self.cells)), strict=True):
-                if len(places):
-                    for run, block in guide.bounds(members, guide, rows[places // visits]):
-                        lists.offer(run, members, block)
-                done += len(places)
+            for own, members in visitors(self.cells, rows.repeat_interleave(visits), chosen):
+                for run, block in guide.bounds(members, guide, own):
+                    lists.offer(run, members, block)
+                done += len(own)
                 task.reach(done / (size * visits))
         # In the order of the cells, the points to be ranked are mostly in cache.
         rough = _Rough(self.points.rows)

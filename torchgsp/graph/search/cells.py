@@ -1,13 +1,14 @@
 """Groups of nearby points, so that one matrix product serves many queries."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine import exact_product, scatter_sum
+from torchgsp.engine import scatter_sum
 from torchgsp.engine.distances import Shortlists
-from torchgsp.graph.search.points import UNDERFLOW, DensePoints, Points, sample_of
+from torchgsp.graph.search.points import DensePoints, Points, sample_of
 from torchgsp.monitor import Task
 
 _TRAINING_POINTS_A_CELL = 24
@@ -31,7 +32,7 @@ def cells_of(points: DensePoints, least: int) -> list[Tensor]:
             cells.append(members)
             continue
         owners = shortlists(points, members, _centres(points, members, size), 1).items[:, 0]
-        parts = [members[places] for places in grouped(owners) if len(places)]
+        parts = [members[places] for places in _grouped(owners) if len(places)]
         pending += parts if len(parts) > 1 else members.split(size)
     return cells
 
@@ -50,7 +51,7 @@ def _centres(points: DensePoints, members: Tensor, size: int) -> DensePoints:
     return DensePoints(origin + centres)
 
 
-def grouped(owners: Tensor, count: int = 0) -> tuple[Tensor, ...]:
+def _grouped(owners: Tensor, count: int = 0) -> tuple[Tensor, ...]:
     """Return the places of each value in ``owners``, for ``count`` values at least."""
     return tuple(owners.argsort(stable=True).split(owners.bincount(minlength=count).tolist()))
 
@@ -80,21 +81,34 @@ def centres_of(points: DensePoints, cells: list[Tensor]) -> DensePoints:
     return DensePoints(torch.stack([points.mean(members) for members in cells]))
 
 
-def may_meet(points: DensePoints, cells: list[Tensor], radii: Tensor) -> Tensor:
-    """Tell for each pair of cells whether a point of one may have one of the other in its radius.
+def visitors(cells: list[Tensor], rows: Tensor, chosen: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the rows that chose a cell, and its members, for each cell that any chose."""
+    for members, places in zip(cells, _grouped(chosen, len(cells)), strict=True):
+        if len(places):
+            yield rows[places], members
 
-    Both cells are projected on the line through their centres, which shortens every distance.
+
+class Bisectors:
+    """Lower bounds on the distance from a point to a cell.
+
+    A point of cell A and one of cell B are at least as far apart as the sum of their clearances:
+    their signed distances from the plane halfway between the two centres.
     """
-    centres, slack = centres_of(points, cells), points.rounding
-    gaps, extents, reaches = radii.new_empty((3, len(cells), len(cells)), dtype=torch.float32)
-    for cell, (members, centre) in enumerate(zip(cells, centres.rows, strict=True)):
-        own, squares = points.offsets(members, centre)
-        lines, lengths = centres.offsets(centres.indices(), centre)
-        gaps[cell] = (lengths - UNDERFLOW).sqrt()
-        along = exact_product(own, lines.T) / gaps[cell]
-        along += 2 * slack * (squares[:, None] + UNDERFLOW).sqrt()
-        extents[cell] = along.amax(0)
-        reaches[cell] = (along + (1 + slack) * radii[members, None].float()).amax(0)
-    # Cells with the same centre have no line. They get NaN, and are never apart.
-    is_apart = (1 - 2 * slack) * gaps > reaches + extents.T
-    return ~(is_apart & is_apart.T)
+
+    def __init__(self, points: DensePoints, cells: list[Tensor]) -> None:
+        self._points, self._cells, self._centres = points, cells, centres_of(points, cells)
+        self._least = torch.stack([self._clearances(cell).amin(1) for cell in range(len(cells))])
+
+    def _clearances(self, cell: int) -> Tensor:
+        points, centres, members = self._points, self._centres, self._cells[cell]
+        every = centres.indices()
+        gaps = centres.squares(every, centres, torch.full_like(every, cell)).sqrt()
+        own = points.squares(members, centres, torch.full_like(members, cell))
+        others = torch.cat([block for _, block in points.bounds(members, centres, every)])
+        return (others - own).div_(2 * gaps[:, None])
+
+    def may_reach(self, cell: int, radii: Tensor) -> Tensor:
+        """Tell for each cell, and each member of this one, whether it may be within the radius."""
+        bounds = self._clearances(cell).add_(self._least[:, cell, None])
+        # Equal centres give NaN, which rules nothing out.
+        return ~(bounds > radii[self._cells[cell]])

@@ -6,11 +6,12 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from torchgsp.graph.edge_list import require_room
-from torchgsp.graph.search.approximate import CellIndex, sketch_of
+from torchgsp.graph.search.approximate import CellIndex
 from torchgsp.graph.search.cells import cells_of, no_limits, runs_of
 from torchgsp.graph.search.copies import Copies
 from torchgsp.graph.search.exact import Neighbours, compare_all, compare_cells, pairs_within
 from torchgsp.graph.search.points import UNDERFLOW, DensePoints, Points, sample_of
+from torchgsp.graph.search.sketch import sketch_of
 from torchgsp.monitor import Task
 
 # In more dimensions than this, matrix products beat a k-d tree on the CPU.
@@ -66,8 +67,9 @@ def within(points: Points, radius: float) -> Tensor:
         pairs = KDTree(points.rows.numpy()).query_pairs(radius, output_type="ndarray")
         return torch.from_numpy(pairs).T
     if isinstance(points, DensePoints) and points.size > _FEW_POINTS:
-        return pairs_within(points, cells_of(sketch_of(points), _EXACT_CELL_SIZE), radius**2)
-    return pairs_within(points, runs_of(points), radius**2)
+        sketch = sketch_of(points)
+        return pairs_within(points, sketch, cells_of(sketch, _EXACT_CELL_SIZE), radius**2)
+    return pairs_within(points, points, runs_of(points), radius**2)
 
 
 def _including_itself(points: Points, count: int, exact: bool) -> Neighbours:
@@ -78,12 +80,16 @@ def _including_itself(points: Points, count: int, exact: bool) -> Neighbours:
     if points.size <= _FEW_POINTS:
         return compare_all(points, points.indices(), points, count)
     if not isinstance(points, DensePoints):
-        return compare_cells(points, runs_of(points), no_limits(points.size, points.device), count)
+        return compare_cells(
+            points, points, runs_of(points), no_limits(points.size, points.device), count
+        )
     if not exact and (best := CellIndex(points).search(count)) is not None:
         return best
     index = CellIndex(points, max(_EXACT_CELL_SIZE, count))
     limits = index.visit(_VISITS_FOR_LIMITS, index.sketch, count + 4, count).squares[:, -1]
-    return compare_cells(points, index.cells, (1 + points.rounding) * limits + UNDERFLOW, count)
+    return compare_cells(
+        points, index.sketch, index.cells, (1 + points.rounding) * limits + UNDERFLOW, count
+    )
 
 
 def _suits_a_tree(points: Points) -> bool:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine.distances import Shortlists
-from torchgsp.graph.search.cells import may_meet, shortlists
+from torchgsp.graph.search.cells import Bisectors, shortlists, visitors
 from torchgsp.graph.search.points import EPSILON, UNDERFLOW, DensePoints, Points
+from torchgsp.graph.search.sketch import Sketch
 from torchgsp.monitor import Task
 
 LIST_ENTRIES = 1 << 22
@@ -69,42 +70,68 @@ def _settled(
     return best
 
 
-def compare_cells(points: Points, cells: list[Tensor], limits: Tensor, count: int) -> Neighbours:
+def compare_cells(
+    points: Points, sketch: Points, cells: list[Tensor], limits: Tensor, count: int
+) -> Neighbours:
     """Search among all points, given a squared distance within which each has ``count``."""
     lists = Shortlists(((1 + 4 * EPSILON) * limits + UNDERFLOW).float(), 2 * count)
-    for rows, members, block, is_own_cell in _blocks(points, cells, limits):
-        lists.offer(rows, members, block, both_ways=not is_own_cell)
+    for rows, members, block, both_ways in _blocks(points, sketch, cells, limits):
+        lists.offer(rows, members, block, both_ways)
     return _settled(points, points.indices(), points, lists, count, cells)
 
 
-def pairs_within(points: Points, cells: list[Tensor], limit: float) -> Tensor:
+def pairs_within(points: Points, sketch: Points, cells: list[Tensor], limit: float) -> Tensor:
     """Return each pair of points within a squared distance, once."""
     found = []
     limits = torch.full((points.size,), limit, dtype=torch.float64, device=points.device)
-    for rows, members, block, is_own_cell in _blocks(points, cells, limits):
+    for rows, members, block, both_ways in _blocks(points, sketch, cells, limits):
         i, j = (block < (1 + 4 * EPSILON) * limit + UNDERFLOW).nonzero().T
         pairs = torch.stack([rows[i], members[j]])
-        pairs = pairs[:, pairs[0] < pairs[1]] if is_own_cell else pairs
+        pairs = pairs if both_ways else pairs[:, pairs[0] < pairs[1]]
         found.append(pairs[:, points.squares(pairs[0], points, pairs[1]) <= limit])
     return torch.cat(found, 1)
 
 
 def _blocks(
-    points: Points, cells: list[Tensor], limits: Tensor
+    points: Points, sketch: Points, cells: list[Tensor], limits: Tensor
 ) -> Iterator[tuple[Tensor, Tensor, Tensor, bool]]:
-    """Yield bounds within each cell, and once for each pair of cells that the limits can span."""
-    if isinstance(points, DensePoints) and len(cells) > 1:
-        meets = may_meet(points, cells, limits.sqrt())
-    else:
-        meets = torch.ones((len(cells), len(cells)), dtype=torch.bool, device=points.device)
-    partners = [row.nonzero()[:, 0].tolist() for row in meets.triu(1).cpu()]
-    task, done, total = Task("neighbour search"), 0, len(cells) + sum(map(len, partners))
-    for members, later in zip(cells, partners, strict=True):
-        for rows, block in points.bounds(members, points, members):
-            yield rows, members, block, True
-        if later:
-            others = torch.cat([cells[cell] for cell in later])
-            for rows, block in points.bounds(members, points, others):
-                yield rows, members, block, False
-        done += 1 + len(later)
-        task.reach(done / total)
+    """Yield bounds for each point and those within its limit, and whether they serve both ways."""
+    shadow = sketch.shadow(limits) if isinstance(sketch, Sketch) else None
+    for rows, members, both_ways in _meetings(points, cells, limits.sqrt()):
+        near = rows if shadow is None or rows is members else shadow.near(members, rows)
+        if len(near):
+            for run, block in points.bounds(members, points, near):
+                yield run, members, block, both_ways
+
+
+def _meetings(
+    points: Points, cells: list[Tensor], radii: Tensor
+) -> Iterator[tuple[Tensor, Tensor, bool]]:
+    """Yield rows to compare with a cell's members, and whether that serves the members too.
+
+    If most of a cell needs a later one, the two share one product. Otherwise, the points that need
+    a cell visit it alone, together with others that have been waiting for it.
+    """
+    count, task = len(cells), Task("neighbour search")
+    bisectors = Bisectors(points, cells) if isinstance(points, DensePoints) and count > 1 else None
+    is_shared = torch.eye(count, dtype=torch.bool, device=points.device)
+    waiting, total = [], 0
+    for cell, members in enumerate(cells):
+        task.reach(1 - (1 - cell / count) ** 2)
+        yield members, members, False
+        needs = (
+            is_shared.new_ones((count, 1))
+            if bisectors is None
+            else bisectors.may_reach(cell, radii)
+        )
+        later = cell + 1 + (2 * needs[cell + 1 :].sum(1) > needs.shape[1]).nonzero()[:, 0]
+        if len(later):
+            is_shared[later, cell] = is_shared[cell, later] = True
+            yield torch.cat([cells[other] for other in later.tolist()]), members, True
+        chosen, places = (needs & ~is_shared[cell, :, None]).nonzero().T
+        waiting.append((members[places], chosen))
+        total += len(chosen)
+        if total > LIST_ENTRIES or cell == count - 1:
+            rows, chosen = map(torch.cat, zip(*waiting, strict=True))
+            yield from ((own, visited, False) for own, visited in visitors(cells, rows, chosen))
+            waiting, total = [], 0
