@@ -15,6 +15,7 @@ from torchgsp.learning.audit import ERROR_RATE, suspicions
 from torchgsp.learning.calibration import Calibration
 from torchgsp.learning.classification import Prediction, classify
 from torchgsp.learning.decision import log_shares, typical_gap
+from torchgsp.learning.degrees import log_degrees
 from torchgsp.learning.priors import as_priors, class_factors
 from torchgsp.learning.sources import Sources, as_sources
 from torchgsp.learning.tuning import Tuned, search
@@ -24,7 +25,6 @@ _FEW_HELD_OUT = 20
 _SAMPLED_NODES = 2048
 # Labels are seldom a fair sample of the nodes, so however many there are, they count as no more.
 _MOST_EVIDENCE = 600
-_LARGEST_LOG_DEGREE = 2.0
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,8 @@ def label_nodes(
     if tuned is None:
         suspicion[nodes], predicted, confidence = ERROR_RATE, found.labels, 1.0
     else:
-        log_degrees = _log_degrees(graph)
-        suspicion[nodes] = suspicions(tuned, log_degrees).to(suspicion)
+        degrees = log_degrees(adjacency_of(graph))
+        suspicion[nodes] = suspicions(tuned, degrees).to(suspicion)
         if sizes is not None:
             factors = class_factors(structure, probabilities.double(), reached, sizes)
             factors = structure.by_node(factors).to(probabilities).expand_as(probabilities)
@@ -118,7 +118,7 @@ def label_nodes(
             probabilities, settings["priors"] = probabilities * factors, sizes
         predicted = torch.where(reached, classes[probabilities.argmax(1)], -1)
         probabilities, confidence = _calibrate(
-            probabilities, reached & is_free, log_degrees, sources, tuned
+            probabilities, reached & is_free, degrees, sources, tuned
         )
         probabilities[~reached] = 1 / len(classes)
 
@@ -141,24 +141,18 @@ def label_nodes(
     )
 
 
-def _log_degrees(graph: Graph) -> Tensor:
-    """Return the logarithm of each degree over the median."""
-    logs = adjacency_of(graph).mass.log().float()
-    return (logs - logs.median()).clamp_(-_LARGEST_LOG_DEGREE, _LARGEST_LOG_DEGREE)
-
-
 def _calibrate(
-    shares: Tensor, is_open: Tensor, log_degrees: Tensor, sources: Sources, tuned: Tuned
+    shares: Tensor, is_open: Tensor, degrees: Tensor, sources: Sources, tuned: Tuned
 ) -> tuple[Tensor, float]:
     """Return the probabilities, and the mean confidence of the nodes that were predicted."""
     sample = shares[spread_sample(is_open, _SAMPLED_NODES)].float().cpu()
     # Where nearly every node has a label, held-out ones stand in for the others.
     sample = torch.cat([sample, tuned.scores[: max(0, _FEW_HELD_OUT - len(sample))]])
     gap = float(typical_gap(log_shares(sample), sample.new_ones(len(sample), dtype=torch.bool)))
-    held_degrees = log_degrees[tuned.nodes].cpu()
+    held_degrees = degrees[tuned.nodes].cpu()
     calibration = Calibration.prior(gap, len(sources.nodes), len(sources.classes))
     calibration = calibration.fitted(tuned.scores, held_degrees, tuned.truth)
-    probabilities = calibration.probabilities(shares, log_degrees)
+    probabilities = calibration.probabilities(shares, degrees)
     confidences = probabilities.amax(1)[is_open]
     if len(confidences) == 0:
         confidences = calibration.probabilities(tuned.scores, held_degrees).amax(1)
