@@ -96,3 +96,28 @@ def test_wrong_shapes_are_named(ax, graph):
         tg.plot.signal(graph, torch.ones(40, 2), ax)
     with pytest.raises(ValueError, match="one signal's"):
         tg.plot.coefficients(torch.ones(40, 2, 5), ax)
+
+
+def test_three_dimensions_are_drawn_in_three_unless_the_axes_are_flat(ax):
+    points, values = torch.rand(30, 3), torch.arange(30.0).index_fill(0, torch.tensor(4), torch.nan)
+    graph = tg.Graph.from_points(points, k=3)
+    solid = tg.plot.signal(graph, values, highlight=[1, 2])
+    solid.figure.canvas.draw()
+    assert solid.name == "3d"
+    assert len(solid.collections[0].get_facecolor()) == 30
+    assert solid.collections[0].get_clim() == (0, 29)
+    heights = solid.lines[0].get_data_3d()[2]
+    assert set(heights[np.isfinite(heights)]) == set(points[:, 2].tolist())
+    flat = tg.plot.signal(graph, values, ax)
+    np.testing.assert_allclose(flat.collections[0].get_offsets(), points[:, :2])
+
+
+def test_reliability_bins_the_held_out_nodes(ax):
+    confidences = torch.tensor([0.9, 0.6, 1.0, 0.8, 0.7])
+    probabilities = torch.stack([confidences, 1 - confidences], 1)
+    prediction = tg.Prediction(torch.full((5,), 3), probabilities, torch.tensor([3, 7]))
+    assert tg.plot.reliability(prediction, [3, 7, -1, 3, 3], ax, bins=2, label="ours") is ax
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[0.65, 0.5], [0.85, 1]], atol=1e-6)
+    assert ax.get_legend().get_texts()[0].get_text() == "ours: calibration error 0.150"
+    with pytest.raises(ValueError, match="held-out"):
+        tg.plot.reliability(prediction, [-1] * 5, ax)

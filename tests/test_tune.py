@@ -47,6 +47,21 @@ def test_poisson_learning_solves_its_equation_on_each_component(device):
     close(result.probabilities[90:], torch.full((30, 3), 1 / 3), 1e-7)
 
 
+@pytest.mark.parametrize(("decades", "alpha"), [(0, 1e5), (2, 1e5), (8, 1e5), (1, 30), (1, 1e3)])
+def test_poisson_learning_centres_the_shares_of_the_filter(decades, alpha):
+    ring = torch.stack([torch.arange(300), torch.arange(1, 301) % 300])
+    pairs = torch.cat([ring, torch.randint(60, (2, 40))], 1)
+    graph = tg.Graph.from_edges(pairs, 10 ** (decades * torch.rand(340)))
+    labels = sparse_labels(300, [0, 10, 20, 30, 40], [0, 1, 2, 2, 1])
+    y = (labels[:, None] == torch.arange(3)).double()
+    exact = graph.to(torch.float64)
+    scores = torch.as_tensor(dense_filter(exact, y, alpha, 0.0))
+    centred = scores / scores.sum(1, keepdim=True) - y.sum(0) / 5
+    spread = exact.degree @ centred.amax(1) / exact.degree.sum()
+    found = tg.classify(graph, labels, alpha, method="poisson").probabilities
+    close(found, (3 * centred / spread).softmax(1), 2e-3)
+
+
 def test_balance_weighs_labels_by_their_class():
     graph, labels = random_graph(20, 90), sparse_labels(20, [0, 1, 2, 3, 4], [5, 5, 5, 5, 8])
     y = (labels[:, None] == torch.tensor([5, 8])).double() / torch.tensor([2.0, 1.0])

@@ -104,13 +104,13 @@ def classify(
         factors = gather(_as_class_weight(class_weight, classes, structure), sources.columns)
         sources = sources._replace(weights=sources.weights * factors)
 
-    # Centring and reweighting both magnify the shares' errors.
-    precision = dtype if method == "filter" and sizes is None else torch.float64
-    shares, reached = label_shares(
-        adjacency, adjacency.normalized(), sources, alpha, sigma, precision
-    )
+    # Matching the classes' sizes magnifies the shares' errors.
+    precision = dtype if sizes is None else torch.float64
     if method == "poisson":
-        shares = poisson_probabilities(adjacency, sources, sigma, shares, reached)
+        shares, reached = poisson_probabilities(adjacency, sources, alpha, sigma, precision)
+    else:
+        matrix = adjacency.normalized()
+        shares, reached = label_shares(adjacency, matrix, sources, alpha, sigma, precision)
     if sizes is not None:
         factors = structure.by_node(class_factors(structure, shares, reached, sizes))
         shares = torch.where(reached[:, None], normalise(shares * factors), shares)

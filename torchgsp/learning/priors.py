@@ -47,10 +47,18 @@ def class_factors(
         soft = torch.where(current > 0, soft, 0.0)
         gains = torch.ones_like(sizes)
         for _ in range(_ITERATIONS):
-            found = total(normalise(soft * by_node(gains)))
+            sums = torch.einsum("nk,nk->n", soft, by_node(gains))
+            inverses = sums.where(sums > 0, 1.0).reciprocal()
+            found = gains * _weighted_sums(structure, soft, inverses)
             gains = gains * ((sizes + _TINY) / (found + _TINY)).clamp(0.1, 10)
         factors = normalise(factors * gains ** (1 / exponent))
     return factors
+
+
+def _weighted_sums(structure: Structure, rows: Tensor, weights: Tensor) -> Tensor:
+    if structure.batch is None:
+        return structure.total(weights[None] @ rows)
+    return structure.sum_by_graph(rows * weights[:, None])
 
 
 def normalise(rows: Tensor) -> Tensor:

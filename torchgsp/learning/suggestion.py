@@ -65,7 +65,7 @@ def suggest_labels(
         raise ValueError(f"count is {count}, but only {size - len(known)} nodes have no label")
     if count == 0:
         return known[:0]
-    generator = generator or torch.Generator(graph.device).manual_seed(0)
+    generator = generator or torch.Generator("cpu").manual_seed(0)
     doubts = adjacency.mass.new_ones(size, dtype=torch.float32)
     if len(sources.classes) > 1:
         first, second = classify(graph, labels, balance=1.0).probabilities.topk(2).values.T

@@ -15,9 +15,9 @@ def as_array(values: ArrayLike, name: str) -> np.ndarray:
     return checks.as_tensor(values, name).detach().double().numpy(force=True)
 
 
-def axes(ax: Axes | None) -> Axes:
+def axes(ax: Axes | None, projection: str | None = None) -> Axes:
     """Return the given axes, or those of a new figure."""
-    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+    return pyplot.figure(layout="constrained").add_subplot(projection=projection) if ax is None else ax
 
 
 def styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:

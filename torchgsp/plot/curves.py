@@ -36,6 +36,11 @@ def responses(
         ax: Where to draw.
         lmax: The end of a response's range. Its eigenvalues are on the device of this.
         style: Arguments for the gains' ``plot``.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> responses(tg.responses.heat(2.0)).get_ylabel()
+        'gain'
     """
     if not isinstance(filters, Wavelets):
         top = torch.as_tensor(lmax)
@@ -64,6 +69,12 @@ def coefficients(
 
     Each row is coloured up to its own largest magnitude, which its label gives. ``order`` lists
     the nodes from left to right, and ``style`` is for ``imshow``.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> bands = Wavelets(tg.generators.path(8)).analysis(torch.arange(8.0))
+        >>> coefficients(bands).get_xlabel()
+        'node'
     """
     rows = as_array(values, "coefficients").T
     if rows.ndim != 2:
@@ -84,6 +95,11 @@ def spectrum(basis: FourierBasis, x: ArrayLike, ax: Axes | None = None, **style:
     """Draw the magnitudes of a signal's Fourier coefficients against the frequency ``ω = √λ``.
 
     Several columns are drawn as their root mean square. ``style`` is for ``plot``.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> spectrum(tg.fourier_basis(tg.generators.path(8)), torch.arange(8.0)).get_ylabel()
+        'magnitude'
     """
     transformed = as_array(basis.transform(x), "x")
     magnitudes = np.sqrt((transformed.reshape(len(transformed), -1) ** 2).mean(1))
@@ -100,7 +116,15 @@ def spectrum(basis: FourierBasis, x: ArrayLike, ax: Axes | None = None, **style:
 def convergence(
     histories: History | Iterable[History], ax: Axes | None = None, **style: Any
 ) -> Axes:
-    """Draw the residuals that :func:`progress` recorded. ``style`` is for ``plot``."""
+    """Draw the residuals that :func:`progress` recorded. ``style`` is for ``plot``.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> with tg.progress(bar=False) as histories:
+        ...     _ = tg.ssl_filter(tg.generators.path(8), torch.arange(8.0), alpha=1.0)
+        >>> convergence(histories).get_yscale()
+        'log'
+    """
     ax = axes(ax)
     chosen: dict[str, dict[str, Any]] = {}
     for history in [histories] if isinstance(histories, History) else histories:

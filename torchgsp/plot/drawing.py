@@ -17,9 +17,14 @@ def layout(graph: Graph) -> Tensor:
 
     Each component is laid out by Brandes and Pich's pivot scaling and then relaxed, in time
     proportional to its edges. The components stand in rows, the largest first.
+
+    Example:
+        >>> import torchgsp as tg
+        >>> layout(tg.generators.cycle(12)).shape
+        torch.Size([12, 2])
     """
     adjacency = adjacency_of(require_graph(graph)).detached()
-    return adjacency.topology.get("drawing", lambda: torch.from_numpy(_draw(adjacency))).clone()
+    return torch.from_numpy(adjacency.topological(_draw).copy())
 
 
 def _draw(adjacency: Adjacency) -> np.ndarray:

@@ -32,7 +32,8 @@ def signal(
         graph: The graph. Above 200,000 edges, only its nodes are drawn.
         values: ``(N,)``. Integers from -1 to 19 are classes. NaN and the class -1 are grey.
         ax: Where to draw.
-        positions: ``(N, 2)``: by default the graph's own, or else those of :func:`layout`.
+        positions: ``(N, dimensions)``: by default the graph's own, or else those of :func:`layout`.
+            Three dimensions are drawn in 3-D, unless ``ax`` is flat. Of more, the first two are.
         highlight: Nodes to circle, such as the labelled ones, as indices or a mask.
         colorbar: Whether to add one for values that are not classes.
         style: Arguments for the nodes' ``scatter``.
@@ -55,24 +56,34 @@ def signal(
     else:
         defaults = {} if "norm" in style else colours(numbers)
 
-    ax, is_large = axes(ax), size > _RASTER_FROM
+    ax, is_large = axes(ax, "3d" if points.shape[1] == 3 else None), size > _RASTER_FROM
+    dimensions = 3 if ax.name == "3d" else 2
+    points = np.column_stack([points, np.zeros((size, dimensions))])[:, :dimensions]
     ends = structure_of(graph).ends[:, adjacency_of(graph).weight > 0].numpy(force=True)
     if ends.shape[1] <= _MOST_EDGES:
         # One line with gaps draws many times faster than a collection of segments.
-        gaps = np.full((ends.shape[1], 2), np.nan)
-        path = np.stack([points[ends[0]], points[ends[1]], gaps], 1).reshape(-1, 2)
+        gaps = np.full((ends.shape[1], dimensions), np.nan)
+        path = np.stack([points[ends[0]], points[ends[1]], gaps], 1).reshape(-1, dimensions)
         width = float(np.clip(15 / np.sqrt(1 + ends.shape[1]), 0.1, 1))
         ax.plot(*path.T, color="0.7", linewidth=width, zorder=1, rasterized=is_large)
     area = float(np.clip(12_000 / max(size, 1), 0.3, 60))
     style = styled(style, s=area, linewidths=0, zorder=2, rasterized=is_large, **defaults)
     style["cmap"] = colormaps.get_cmap(style.get("cmap", "viridis")).with_extremes(bad="0.6")
-    nodes = ax.scatter(points[:, 0], points[:, 1], c=numbers, plotnonfinite=True, **style)
+    if dimensions == 3:
+        # Shading by depth would falsify the colours, and sorting by it would hide nodes under edges.
+        style = styled(style, depthshade=False)
+        ax.computed_zorder = False  # type: ignore[attr-defined]
+    # In 3-D, matplotlib drops a point whose value is NaN, so the values come afterwards.
+    is_finite = np.isfinite(numbers)
+    filler = numbers[is_finite.argmax()] if is_finite.any() else 0.0
+    nodes = ax.scatter(*points.T, c=np.where(is_finite, numbers, filler), **style)
+    nodes.set_array(np.ma.masked_invalid(numbers))
     if highlight is not None:
-        x, y = points[checks.as_tensor(highlight, "highlight").numpy(force=True)].T
-        ax.scatter(x, y, s=25 + 2 * area, facecolors="none", edgecolors="black", zorder=3)
+        circled = points[checks.as_tensor(highlight, "highlight").numpy(force=True)]
+        ax.scatter(*circled.T, s=25 + 2 * area, facecolors="none", edgecolors="black", zorder=3)
     if colorbar and not are_classes:
         ax.figure.colorbar(nodes, ax=ax, shrink=0.8)
-    ax.set_aspect("equal", adjustable="datalim")
+    ax.set_aspect("equal", adjustable="datalim" if dimensions == 2 else "box")
     ax.set_axis_off()
     return ax
 
@@ -81,5 +92,5 @@ def _coordinates(graph: Graph, positions: ArrayLike | None) -> np.ndarray:
     given = graph.positions if positions is None else positions
     points = as_array(layout(graph) if given is None else given, "positions")
     if points.ndim != 2 or len(points) != graph.num_nodes:
-        raise ValueError(f"positions must have shape ({graph.num_nodes}, 2), not {points.shape}")
-    return np.column_stack([points, np.zeros((len(points), 2))])[:, :2]
+        raise ValueError(f"positions must have shape ({graph.num_nodes}, 2 or 3), not {points.shape}")
+    return points
