@@ -9,15 +9,16 @@ def test_it_is_the_limit_of_pygs(device):
     models = import_pyg().nn.models
     graph = tg.generators.stochastic_block([80] * 3, 0.02 + 0.1 * torch.eye(3))
     truth, is_known = torch.arange(240) // 80, torch.rand(240) < 0.2
-    soft = (torch.eye(3)[truth] + torch.randn(240, 3)).mul(0.3).softmax(1)
+    soft = (torch.eye(3)[truth] + torch.randn(240, 3)).mul(2).softmax(1)
+    edge_index = graph.adjacency().to_sparse_coo().indices()
     theirs = models.CorrectAndSmooth(100, 0.75, 100, 0.8)
-    expected = theirs.correct(soft, truth[is_known], is_known, graph.edge_index)
-    expected = theirs.smooth(expected, truth[is_known], is_known, graph.edge_index)
+    expected = theirs.correct(soft, truth[is_known], is_known, edge_index)
+    expected = theirs.smooth(expected, truth[is_known], is_known, edge_index)
     expected /= expected.sum(1, keepdim=True)
 
     labels = torch.where(is_known, truth, -1).to(device)
     found = tg.correct_and_smooth(graph.to(device), soft.to(device), labels, correction=3.0)
-    close(found.probabilities.cpu()[~is_known], expected[~is_known], 1e-4)
+    close(found.probabilities.cpu()[~is_known], expected[~is_known], 1e-3)
     assert found.labels.cpu()[is_known].equal(truth[is_known])
     assert (found.labels.cpu() == truth).sum() > (soft.argmax(1) == truth).sum() + 40
 

@@ -30,7 +30,9 @@ def test_the_classes_are_those_of_its_settings_and_given_labels_are_kept(device)
     plain = tg.classify(graph, labels, **result.settings)
     assert result.labels.equal(torch.where(is_given, labels, plain.labels))
     is_reached = result.labels >= 0
-    assert result.classes[result.probabilities.argmax(1)][is_reached].equal(result.labels[is_reached])
+    assert result.classes[result.probabilities.argmax(1)][is_reached].equal(
+        result.labels[is_reached]
+    )
     assert (result.probabilities[is_given].amax(1) == 1).all()
     close(result.probabilities.sum(1), torch.ones(1500), 1e-5)
     assert result.suspicion.isnan().equal(~is_given)

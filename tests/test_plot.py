@@ -101,14 +101,14 @@ def test_wrong_shapes_are_named(ax, graph):
 def test_three_dimensions_are_drawn_in_three_unless_the_axes_are_flat(ax):
     points, values = torch.rand(30, 3), torch.arange(30.0).index_fill(0, torch.tensor(4), torch.nan)
     graph = tg.Graph.from_points(points, k=3)
-    solid = tg.plot.signal(graph, values, highlight=[1, 2])
+    solid = tg.plot.signal(graph, values, positions=points, highlight=[1, 2])
     solid.figure.canvas.draw()
     assert solid.name == "3d"
     assert len(solid.collections[0].get_facecolor()) == 30
     assert solid.collections[0].get_clim() == (0, 29)
     heights = solid.lines[0].get_data_3d()[2]
     assert set(heights[np.isfinite(heights)]) == set(points[:, 2].tolist())
-    flat = tg.plot.signal(graph, values, ax)
+    flat = tg.plot.signal(graph, values, ax, positions=points)
     np.testing.assert_allclose(flat.collections[0].get_offsets(), points[:, :2])
 
 

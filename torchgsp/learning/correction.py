@@ -1,19 +1,24 @@
 """Correct and Smooth, after Huang, He, Singh, Lim and Benson."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import working_dtype
-from torchgsp.graph import Graph, as_signal, structure_of
+from torchgsp.graph import Adjacency, Graph, adjacency_of, as_signal
 from torchgsp.learning.classification import Prediction
-from torchgsp.learning.label_filter import require_alpha, ssl_filter
+from torchgsp.learning.label_filter import require_alpha
+from torchgsp.learning.priors import normalise
 from torchgsp.learning.sources import as_sources
+from torchgsp.linalg import ConvergenceError, Stopping, System, solve
 
 # A spread error this many times below the labels' mean error is too faint to have a direction.
 _LARGEST_SCALE = 1000.0
 _SUM_TOLERANCE = 0.02
+_ROUNDS = 100
 
 
 def correct_and_smooth(
@@ -26,13 +31,14 @@ def correct_and_smooth(
 ) -> Prediction:
     """Improve a model's soft predictions ``P`` with the graph and the known labels ``Y``.
 
-    With ``S(X, α)`` for :func:`ssl_filter` at σ = ½, the model's errors at the labels are spread,
-    ``E = S(Y - P, correction)``, and each row of ``E`` is scaled to the mean size of those errors.
-    Then ``P + E``, with ``Y`` at the labels, is smoothed by ``S(·, smoothing)``.
+    Let ``S(B, α)`` be the ``X`` with ``X = clip((α D^-½ W D^-½ X + B) / (1 + α))``. The model's
+    errors at the labels are spread, ``E = S(Y - P, correction)`` within ±1, and each row of ``E``
+    is scaled to the mean size of those errors. Then ``P + E``, with ``Y`` at the labels, is
+    smoothed by ``S(·, smoothing)`` within 0 and 1, and each row is divided by its sum.
 
     This is the limit of PyG's ``CorrectAndSmooth`` with many layers, whose alphas are
-    ``α / (1 + α)``, but scores are not clipped on the way. The result keeps the given labels, and
-    is differentiable in the probabilities, both strengths and the edge weights.
+    ``α / (1 + α)``: 0.8 by default. The result keeps the given labels, and is differentiable
+    in the probabilities, both strengths and the edge weights.
 
     Args:
         graph: The graph.
@@ -64,17 +70,44 @@ def correct_and_smooth(
 
     errors = torch.zeros_like(soft).index_put((nodes,), one_hot - soft[nodes])
     # Each graph of a batch has its own mean error.
-    structure = structure_of(graph)
+    adjacency = adjacency_of(graph)
+    structure = adjacency.structure
     counts = sources.counts(structure).sum(1).clamp(min=1).to(soft.dtype)
     typical = structure.by_node((structure.sum_by_graph(errors.abs().sum(1)) / counts)[:, None])
-    spread = ssl_filter(graph, errors, correction)
+    spread = _clipped_filter(adjacency, errors, correction, -1.0)
     sizes = spread.abs().sum(1, keepdim=True)
     is_clear = sizes * _LARGEST_SCALE > typical
     corrected = soft + spread * torch.where(is_clear, typical / sizes.where(is_clear, 1.0), 1.0)
 
-    scores = ssl_filter(graph, corrected.index_put((nodes,), one_hot), smoothing).clamp(min=0)
-    result = (scores / scores.sum(1, keepdim=True)).index_put((nodes,), one_hot)
+    scores = _clipped_filter(adjacency, corrected.index_put((nodes,), one_hot), smoothing, 0.0)
+    result = normalise(scores).index_put((nodes,), one_hot)
     return Prediction(result.argmax(1), result.to(given.dtype), classes)
+
+
+def _clipped_filter(adjacency: Adjacency, signal: Tensor, alpha: Tensor, low: float) -> Tensor:
+    """Return ``S(signal, alpha)`` within ``low`` and 1.
+
+    Each round holds the entries that a step of the iteration would clip, and solves for the others.
+    The last solve is an exact statement about the result, and so gives its gradient.
+    """
+    if len(signal) == 0:
+        return signal
+    matrix, damping = adjacency.normalized(), alpha / (1 + alpha)
+    stopping = Stopping.for_user(signal.dtype, None, None)
+    stopping = replace(stopping, condition=1 + 2 * float(alpha.detach()))
+    x = solve(System(matrix, 1.0, alpha, scale=adjacency.scale), signal, stopping).x
+    for _ in range(_ROUNDS):
+        with torch.no_grad():
+            stepped = signal.lerp(matrix @ x, damping.to(x))
+            clipped = stepped.clamp(low, 1)
+        if (clipped - x.detach()).norm() <= 3 * stopping.rtol * signal.detach().norm():
+            return x.clamp(low, 1)
+        free = clipped == stepped
+        held = clipped.masked_fill(free, 0)
+        rhs = signal + alpha.to(x.dtype) * (matrix @ held)
+        system = System(matrix, 1.0, alpha, free, adjacency.scale)
+        x = held + solve(system, rhs, stopping, initial=clipped).x
+    raise ConvergenceError("the clipped scores did not settle; lower correction and smoothing")
 
 
 def _checked(soft: Tensor) -> Tensor:

@@ -5,4 +5,12 @@ from torchgsp.plot.curves import coefficients, convergence, responses, spectrum
 from torchgsp.plot.drawing import layout
 from torchgsp.plot.graphs import signal
 
-__all__ = ["coefficients", "convergence", "layout", "reliability", "responses", "signal", "spectrum"]
+__all__ = [
+    "coefficients",
+    "convergence",
+    "layout",
+    "reliability",
+    "responses",
+    "signal",
+    "spectrum",
+]

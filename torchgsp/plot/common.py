@@ -17,7 +17,9 @@ def as_array(values: ArrayLike, name: str) -> np.ndarray:
 
 def axes(ax: Axes | None, projection: str | None = None) -> Axes:
     """Return the given axes, or those of a new figure."""
-    return pyplot.figure(layout="constrained").add_subplot(projection=projection) if ax is None else ax
+    return (
+        pyplot.figure(layout="constrained").add_subplot(projection=projection) if ax is None else ax
+    )
 
 
 def styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def signal(
     style = styled(style, s=area, linewidths=0, zorder=2, rasterized=is_large, **defaults)
     style["cmap"] = colormaps.get_cmap(style.get("cmap", "viridis")).with_extremes(bad="0.6")
     if dimensions == 3:
-        # Shading by depth would falsify the colours, and sorting by it would hide nodes under edges.
+        # Shading by depth would falsify the colours, and sorting by it puts edges over nodes.
         style = styled(style, depthshade=False)
         ax.computed_zorder = False  # type: ignore[attr-defined]
     # In 3-D, matplotlib drops a point whose value is NaN, so the values come afterwards.
@@ -92,5 +92,7 @@ def _coordinates(graph: Graph, positions: ArrayLike | None) -> np.ndarray:
     given = graph.positions if positions is None else positions
     points = as_array(layout(graph) if given is None else given, "positions")
     if points.ndim != 2 or len(points) != graph.num_nodes:
-        raise ValueError(f"positions must have shape ({graph.num_nodes}, 2 or 3), not {points.shape}")
+        raise ValueError(
+            f"positions must have shape ({graph.num_nodes}, 2 or 3), not {points.shape}"
+        )
     return points
