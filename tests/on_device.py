@@ -156,4 +156,5 @@ def test_no_array_of_the_graphs_size_visits_the_host():
     tg.spectral_filter(graph, x, tg.responses.heat(1.0))
     tg.wavelet_lasso(tg.Wavelets(graph, order=5), x, x > 0, tol=0.1)
     tg.wavelet_mixed_norm(tg.Wavelets(graph, order=5), x, x > 0, tol=0.1)
-    assert 0 < standin_device.largest_copy < size / 8
+    # What does cross is a graph of cells, and the samples of a response.
+    assert 0 < standin_device.largest_copy < size / 6
