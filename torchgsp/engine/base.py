@@ -20,7 +20,7 @@ from torchgsp.engine.memory import allocate
 from torchgsp.engine.walks import walk_together
 
 if TYPE_CHECKING:
-    from torchgsp.engine.cpu.envelope import Envelope
+    from torchgsp.engine.cpu.small_graphs import SmallGraphs
     from torchgsp.engine.structure import Structure
 
 # Blocks have a multiple of this many rows, so that narrow ones can be viewed as wide ones.
@@ -256,8 +256,8 @@ class Engine(ABC):
         return torch.stack([low.int(), keys.sub_(low, alpha=size).int()]), slots
 
     @staticmethod
-    def envelope(structure: "Structure") -> "Envelope | None":
-        """Return the pattern of a Cholesky factor, if this back end can make one cheaply."""
+    def small_graphs(structure: "Structure") -> "SmallGraphs | None":
+        """Return the layout of a batch of small graphs, if this back end has kernels for one."""
         return None
 
     hops = staticmethod(searches.hops)

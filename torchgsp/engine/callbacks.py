@@ -39,7 +39,7 @@ def call_with_responses(
     def run(arguments: dict[str, Any], answers: Sequence[_Answer]) -> Any:
         look_up = partial(_look_up, iter(answers))
         tables = map_leaves(lambda f: partial(look_up, f) if callable(f) else f, responses)
-        call = BoundArguments(bound.signature, arguments | {name: tables})  # type: ignore[arg-type]
+        call = BoundArguments(bound.signature, arguments | {name: tables})
         return function(*call.args, **call.kwargs)
 
     def next_points(longest: Tensor, *problem: Any) -> Tensor:

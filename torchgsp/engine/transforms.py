@@ -28,7 +28,6 @@ def untraced(function: Callable[P, T]) -> Callable[P, T]:
     """Have ``torch.compile`` call a function as it is. A backward pass that solves needs it too."""
     disabled: list[Callable[P, T]] = []
 
-    @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         # Disabling the compiler imports it, which takes seconds.
         if not disabled and "torch._dynamo" in sys.modules:
@@ -37,7 +36,7 @@ def untraced(function: Callable[P, T]) -> Callable[P, T]:
 
     # The compiler limits how often it traces one code object.
     wrapped.__code__ = wrapped.__code__.replace(co_name=function.__name__)
-    return wrapped
+    return wraps(function)(wrapped)
 
 
 class _Untransformable(torch.autograd.Function):

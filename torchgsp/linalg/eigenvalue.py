@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import untraced
+from torchgsp.linalg.by_graph import largest_by_graph
 from torchgsp.linalg.implicit import solve
 from torchgsp.linalg.lanczos import Lanczos
 from torchgsp.linalg.linear_solve import System
@@ -18,6 +19,9 @@ _SHIFT = 1e-9
 
 def largest_eigenvalue(matrix: SymmetricMatrix, bounds: Tensor, enough: float = 1.0) -> Tensor:
     """Return one value for each graph; see :class:`Lanczos`, whose run the matrix keeps."""
+    found = None if matrix.values.requires_grad else largest_by_graph(matrix, bounds, enough)
+    if found is not None:
+        return found
     run = matrix.constants.get(_lanczos, (matrix, bounds), enough)
     values: Tensor = _Value.apply(matrix.values, matrix, run)
     return values

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine.transforms import untraced
-from torchgsp.linalg.direct import solve_directly
+from torchgsp.linalg.by_graph import solve_directly
 from torchgsp.linalg.linear_solve import System, solve_columns
 from torchgsp.linalg.matrix import slot_products
 from torchgsp.linalg.multishift import solve_shifts

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchgsp.engine import allocate
 from torchgsp.engine.transforms import untraced
+from torchgsp.linalg.by_graph import bank_by_graph
 from torchgsp.linalg.chebyshev import KEPT_TERMS, Recurrence
 from torchgsp.linalg.matrix import SymmetricMatrix
 
@@ -91,10 +92,15 @@ def _partials(
     }
     out = {k: results[k]() for k in wanted if k != _VALUES}
 
+    x, g = (None if given is None else given.resolve_neg().contiguous() for given in (x, g))
+    if direction is None and _VALUES not in wanted:
+        parts = out.get(_G), out.get(_X), out.get(_COEFFICIENTS)
+        if bank_by_graph(matrix, coefficients.to(dtype), x, g, *parts):
+            return tuple(out.get(k) for k in _ARGUMENTS)
+
     engine, kept = matrix.structure.engine, 2 if set(wanted) <= {_X, _G} else KEPT_TERMS
     space = (2 * kept * (1 if direction is None else 2) + 2 * filters) * dtype.itemsize
     gains = coefficients.permute(1, 2, 0).to(dtype).contiguous()
-    x, g = (None if given is None else given.contiguous() for given in (x, g))
     entries = signal.new_zeros(len(engine.slots)) if _VALUES in wanted else None
     for part, width in engine.split(columns, space):
         recurrence, inputs = Recurrence(matrix, direction, gains, width), None

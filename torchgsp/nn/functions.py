@@ -21,7 +21,7 @@ def chebyshev(
 
 
 def _wavelets(graph: Graph, scales: Tensor | None, *design: Any) -> Wavelets:
-    return Wavelets(graph, *design, scales=scales, relative=True)  # type: ignore[misc]
+    return Wavelets(graph, *design, scales=scales, relative=True)
 
 
 def wavelet_transform(graph: Graph, x: Tensor, *design: Any) -> Tensor:

@@ -90,7 +90,7 @@ class _Entry:
     """A graph that holds no gradients, with the weights that it was last used with."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.has_unit_weights = graph, False
 
     def has_edges(self, parts: Parts) -> bool:
         graph = self.graph
@@ -135,9 +135,11 @@ def find_graph(parts: Parts, key: Tensor) -> Graph:
         if entry is None:
             graph = Graph.from_edges(edge_index, weights, num_nodes, batch=batch, directed=directed)
             _everyones.add(entry := _Entry(graph))
+        elif weights is None and entry.has_unit_weights:
+            graph = entry.graph
         else:
             graph = entry.graph.with_weights(weights)
-        entry.graph = snapshot(graph)
+        entry.graph, entry.has_unit_weights = snapshot(graph), weights is None
         own = _by_key.setdefault(key.untyped_storage(), deque(maxlen=_KEPT))
         if entry in own:
             own.remove(entry)

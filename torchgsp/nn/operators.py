@@ -104,7 +104,7 @@ def define(
             found = adjoint(grad, token, wanted, *inputs)
         by_place = dict(zip(wanted, found, strict=True))
         # Torch takes an empty list for one of tensors.
-        first = [] if ctx.needs_input_grad[0] == [] else None
+        first: list[None] | None = [] if ctx.needs_input_grad[0] == [] else None
         return first, *map(by_place.get, range(len(inputs)))
 
     inputs = f"int[] wanted, {_INPUTS}, {arguments}"

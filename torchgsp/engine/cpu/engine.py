@@ -11,9 +11,9 @@ from torch import Tensor
 from torchgsp.engine import ordering
 from torchgsp.engine.base import Engine, Operator
 from torchgsp.engine.cpu import graph_kernels, kernels, lanczos_kernels
-from torchgsp.engine.cpu.envelope import Envelope, find_envelope
 from torchgsp.engine.cpu.lanes import AHEAD, HEIGHT
 from torchgsp.engine.cpu.launch import launch
+from torchgsp.engine.cpu.small_graphs import find_small_graphs
 from torchgsp.engine.indexing import index_dtype
 from torchgsp.engine.memory import allocate
 from torchgsp.engine.searches import UNREACHED
@@ -189,9 +189,7 @@ class CpuEngine(Engine):
         launch(graph_kernels.merge_pairs, 1, torch.float64, *arguments)
         return ends[:, : int(seen[size])].clone(memory_format=torch.contiguous_format), slots
 
-    @staticmethod
-    def envelope(structure: "Structure") -> Envelope | None:
-        return find_envelope(structure, _breadth_first_order)
+    small_graphs = staticmethod(find_small_graphs)
 
     @staticmethod
     def hops(ends: Tensor, is_start: Tensor) -> Tensor:

@@ -4,25 +4,20 @@ In reverse breadth-first order a row's entries lie near the diagonal, and the fa
 between a row's first entry and the diagonal. Everything is computed in float64.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchgsp.engine.cpu.graph_kernels import search
 from torchgsp.engine.cpu.kernels import Block, Pointer
-from torchgsp.engine.cpu.lanes import HEIGHT
+from torchgsp.engine.cpu.lanes import HEIGHT, filled
 from torchgsp.engine.cpu.launch import compiled, launch, share
+from torchgsp.engine.cpu.small_graphs import SmallGraphs
 
-if TYPE_CHECKING:
-    from torchgsp.engine.structure import Structure
-
-# What counts as a batch: this many runs of nodes with edges, that no edge leaves, and none longer.
-_FEWEST_GRAPHS = 4
-_MOST_NODES = 4096
-# Multiplications of a factorisation, for each slot. At this, it takes as long as a solve of one
-# column by conjugate gradient with alpha = 9.
-_MOST_WORK = 256
+# Multiplications of a factorisation, for each entry of the matrix. At this, it takes about as long
+# as conjugate gradient does for one column at alpha = 9.
+_MOST_WORK = 128
 # The columns that are substituted at once. A node's values are one slice.
 _COLUMNS = 16
 _NODES_A_THREAD = 1024
@@ -35,13 +30,12 @@ class Envelope(NamedTuple):
     """
 
     num_components: int
-    stops: Tensor
+    stops: Pointer
     num_nodes: int
-    order: Tensor
-    rank: Tensor
-    tops: Tensor
-    num_edges: int
-    ends: Tensor
+    order: Pointer
+    rank: Pointer
+    tops: Pointer
+    layout: SmallGraphs
 
     def factor(self, values: Tensor, scale: float, shift: float) -> Tensor:
         """Return ``L`` with ``1 / D`` on its diagonal, where ``L D Lᵀ = scale * A + shift * I``."""
@@ -61,48 +55,36 @@ class Envelope(NamedTuple):
         return out
 
 
-def find_envelope(
-    structure: "Structure", search: Callable[[Tensor, int], Tensor]
-) -> Envelope | None:
-    """Return the envelope, if the structure is a batch of small graphs that are cheap to factor.
-
-    ``search`` orders the nodes breadth first, component by component.
-    """
-    size, edges, ends = structure.num_nodes, structure.num_edges, structure.ends.contiguous()
-    counts = ends.new_zeros(2, dtype=torch.int64)
-    launch(_count_graphs, 1, torch.float64, edges, ends.view(-1), counts)
-    if int(counts[0]) < _FEWEST_GRAPHS:
-        return None
-    order, tops = search(ends, size).flip(0), counts.new_zeros(size + 1)
-    rows = size, order, torch.empty_like(order), tops
-    envelope = Envelope(0, torch.empty_like(tops), *rows, edges, ends.view(-1))
-    launch(_measure, 1, torch.float64, envelope, counts)
+def find_envelope(layout: SmallGraphs) -> Envelope | None:
+    """Return the envelope, if the graphs are cheap to factor."""
+    size = len(layout.pointers) - 2
+    order, rank = layout.columns.new_empty(2, size)
+    (stops, tops), counts = layout.pointers.new_zeros(2, size + 1), layout.pointers.new_empty(2)
+    envelope = Envelope(0, stops, size, order, rank, tops, layout)
+    launch(_measure, 1, torch.float64, envelope, torch.empty_like(order), counts)
     components, work = counts.tolist()
-    is_cheap = work <= _MOST_WORK * structure.num_slots
+    is_cheap = work <= _MOST_WORK * len(layout.columns)
     return envelope._replace(num_components=components) if is_cheap else None
 
 
 @compiled
-def _count_graphs(edges: int, ends: Pointer, counts: Pointer) -> None:
-    start = reach = graphs = 0
-    for edge in range(edges):
-        if edge == 0 or ends[edge] > reach:
-            start, graphs = ends[edge], graphs + 1
-        reach = max(reach, ends[edges + edge])
-        if reach >= start + _MOST_NODES:
-            return
-    counts[0] = graphs
-
-
-@compiled
-def _measure(envelope: Envelope, counts: Pointer) -> None:
+def _measure(envelope: Envelope, queue: Pointer, counts: Pointer) -> None:
     """Fill in the envelope, and count its components and the multiplications of a factorisation."""
-    _, stops, size, order, rank, tops, edges, ends = envelope
+    _, stops, size, order, rank, tops, layout = envelope
+    for node in range(size):
+        order[node] = node
+    for _ in range(2):  # Levels are narrower from the last node that was found.
+        for node in range(size):
+            rank[node] = -1
+        search(layout.pointers, layout.columns, size, order, 1, queue, rank)
+        for row in range(size):
+            order[row] = queue[size - 1 - row]
     for row in range(size):
         rank[order[row]] = row
-    for edge in range(edges):
-        low, high = rank[ends[edge]], rank[ends[edges + edge]]
-        tops[max(low, high) + 1] = max(tops[max(low, high) + 1], abs(high - low))
+    for node in range(size):
+        for entry in range(layout.pointers[node], layout.pointers[node + 1]):
+            far = rank[node] - rank[layout.columns[entry]]
+            tops[rank[node] + 1] = max(tops[rank[node] + 1], far)
     components, work, reach, stops[0] = 0, 0, size, size
     for row in range(size - 1, -1, -1):
         work, reach = work + tops[row + 1] ** 2 // 2, min(reach, row - tops[row + 1])
@@ -116,19 +98,20 @@ def _measure(envelope: Envelope, counts: Pointer) -> None:
 
 @compiled
 def _factor(envelope: Envelope, values: Pointer, scalars: Pointer, factor: Pointer) -> None:
-    _, _, size, order, rank, tops, edges, ends = envelope
-    for edge in range(edges):
-        low, high = rank[ends[edge]], rank[ends[edges + edge]]
-        factor[tops[max(low, high) + 1] - abs(high - low)] = scalars[0] * values[edge]
+    _, _, size, order, rank, tops, layout = envelope
     for row in range(size):
         top, length = tops[row + 1], tops[row + 1] - tops[row] - 1
+        for entry in range(layout.pointers[order[row]], layout.pointers[order[row] + 1]):
+            column = rank[layout.columns[entry]]
+            if column <= row:
+                factor[top - row + column] = scalars[0] * values[layout.slots[entry]]
         # First the row of L D, by distance from the diagonal, and then that of L.
         for far in range(length - 1, 0, -1):
             other, total = tops[row - far + 1], factor[top - far]
             for k in range(min(length - far, other - tops[row - far] - 1), 0, -1):
                 total -= factor[top - far - k] * factor[other - k]
             factor[top - far] = total
-        pivot = scalars[0] * values[edges + order[row]] + scalars[1]
+        pivot = factor[top] + scalars[1]
         for far in range(1, length + 1):
             entry = factor[top - far] * factor[tops[row - far + 1]]
             pivot -= entry * factor[top - far]
@@ -151,8 +134,9 @@ def _substitute(
             count = min(_COLUMNS, columns - column)
             for row in range(start, stop):
                 at, source = (row - shift) * _COLUMNS, order[row] * columns + column
-                for c in range(_COLUMNS):
-                    flat[at + c] = rhs[source + c] if c < count else 0.0
+                work[row - shift] = filled(work, 0.0)
+                for c in range(count):
+                    flat[at + c] = rhs[source + c]
             for row in range(start, stop):
                 top, total = tops[row + 1], work[row - shift]
                 for far in range(top - tops[row] - 1, 0, -1):

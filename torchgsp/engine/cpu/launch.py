@@ -89,7 +89,7 @@ def _numba_type(dtype: torch.dtype) -> Any:
 
 @functools.cache
 def _source_digest(module: str) -> bytes:
-    names = module, lanes.__name__, __name__, f"{__package__}.kernels"
+    names = module, lanes.__name__, __name__, *(f"{__package__}.{m}kernels" for m in ("", "graph_"))
     sources = (inspect.getsource(importlib.import_module(name)) for name in names)
     return hashlib.sha256("".join(sources).encode()).digest()
 
