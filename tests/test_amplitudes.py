@@ -117,6 +117,20 @@ def test_the_wiener_view_has_the_papers_gains(device):
     close(result.after, result.before / (1 + 10 * result.frequencies**2), 1e-9)
 
 
+def test_the_spectra_are_computed_only_on_use_and_are_those_of_the_call():
+    large = generators.path(30_000)  # Its basis is over the limit.
+    rough = torch.randn(30_000)
+    result = tg.smooth_mapping(large, rough, 10)
+    assert torch.equal(result.amplitudes, tg.ssl_filter(large, rough, 10))
+    graph, rough = generators.cycle(9), torch.randn(9)
+    late, expected = (
+        tg.smooth_mapping(graph, rough, 2, 1),
+        list(tg.smooth_mapping(graph, rough, 2, 1)),
+    )
+    graph.edge_weight[0], rough[0] = 5, 7
+    assert all(torch.equal(late[k], expected[k]) for k in range(4))
+
+
 def test_permutations_reach_the_known_optima(device):
     for graph, least in (generators.path(300), 2 * 299), (generators.cycle(101), 4 * 100):
         shuffled = tg.Graph.from_edges(torch.randperm(graph.num_nodes)[graph.edge_index]).to(device)

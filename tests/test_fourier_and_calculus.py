@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
+import scipy.sparse
 import torch
-from graphs import check_derivatives, close, random_graph, variable
+from graphs import check_derivatives, close, random_graph, star_edges, variable
 from oracles import dense_laplacian
 
 import torchgsp as tg
 from torchgsp import generators
+from torchgsp.linalg import cholesky, shift_invert
 
 
 def test_a_cycle_has_the_classical_frequencies(device):
@@ -29,15 +32,56 @@ def test_a_cycle_has_the_classical_frequencies(device):
         lambda: generators.barabasi_albert(1100, 2),
         lambda: generators.erdos_renyi(1100, 0.002),
         lambda: tg.Graph(torch.zeros(1100, 1100)),
+        lambda: tg.Graph.from_edges(star_edges(1100)),
+        lambda: tg.Graph(torch.block_diag(*[generators.cycle(367).adjacency().to_dense()] * 3)),
+        lambda: random_graph(1100, 6000, decades=6),
     ],
 )
-def test_the_lowest_modes_match_a_dense_solve(device, build, kind):
+def test_the_lowest_modes_match_a_dense_solve(device, monkeypatch, build, kind):
     graph = build().to(device, torch.float64)
-    basis, laplacian = tg.fourier_basis(graph, 7, kind), dense_laplacian(graph, kind)
-    values, vectors = basis.eigenvalues.cpu(), basis.eigenvectors.cpu()
-    close(values, torch.linalg.eigvalsh(laplacian)[:7], 1e-10)
-    close(laplacian @ vectors, vectors * values, 1e-7)
-    close(vectors.T @ vectors, torch.eye(7), 1e-12)
+    laplacian, bases = dense_laplacian(graph, kind), [tg.fourier_basis(graph, 7, kind)]
+    monkeypatch.setattr(shift_invert, "factorise", lambda *_: None)
+    expected = torch.linalg.eigvalsh(laplacian)[:7]
+    for basis in *bases, tg.fourier_basis(graph, 7, kind):
+        values, vectors = basis.eigenvalues.cpu(), basis.eigenvectors.cpu()
+        close(values, expected, 1e-10)
+        close(laplacian @ vectors, vectors * values, 1e-7)
+        close(vectors.T @ vectors, torch.eye(7), 1e-12)
+
+
+def test_outliers_with_tiny_weights_keep_their_modes():
+    graph = tg.Graph.from_points(torch.randn(1100, 3).double() ** 3)
+    basis, laplacian = tg.fourier_basis(graph, 60), dense_laplacian(graph)
+    close(basis.eigenvalues, torch.linalg.eigvalsh(laplacian)[:60], 1e-10)
+    close(laplacian @ basis.eigenvectors, basis.eigenvectors * basis.eigenvalues, 1e-9)
+
+
+def test_a_long_path_has_the_classical_modes():
+    values = tg.fourier_basis(generators.path(100_000).to(torch.float64), 10).eigenvalues
+    close(1e9 * values, 4e9 * (torch.arange(10).double() * torch.pi / 200_000).sin() ** 2, 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_factors_solve_their_system_or_respect_the_budget(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.integers(2, 300)
+    edges = torch.cat(
+        [
+            random_graph(size, rng.integers(4 * size), seed).edge_index,
+            star_edges((size - 1) * (seed % 2)),
+        ],
+        1,
+    )
+    weights = tg.Graph.from_edges(edges[:, edges[0] != edges[1]], None, size).to_scipy()
+    links = -weights.astype(np.float64)
+    diagonal, block = rng.random(size) - links.sum(1), rng.normal(size=(4, size))
+    factor = cholesky.factorise(links, diagonal, 10**9)
+    matrix = (links + scipy.sparse.diags_array(diagonal)).toarray()[factor.order][:, factor.order]
+    np.testing.assert_allclose(factor.solve(block) @ matrix, block, atol=1e-9)
+    assert (
+        cholesky.factorise(links, diagonal, int(np.square(np.diff(factor.pointers)).sum()) // 2 - 1)
+        is None
+    )
 
 
 def test_derivatives_of_the_modes(device):

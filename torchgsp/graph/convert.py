@@ -70,7 +70,9 @@ def read_edges(source: Any) -> Edges:
         )
     if _is_instance(source, "pygsp.graphs", "Graph"):
         positions = torch.tensor(source.coords) if hasattr(source, "coords") else None
-        return _from_matrix(source.W)._replace(positions=positions)
+        *pairs, weights = source.get_edge_list()
+        shape = source.N, None, bool(source.is_directed())
+        return Edges(np.stack(pairs), np.array(weights), *shape, positions=positions)
     return _from_matrix(source)
 
 

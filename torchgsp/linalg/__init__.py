@@ -6,7 +6,7 @@ from torchgsp.linalg.linear_solve import ConvergenceError, System
 from torchgsp.linalg.matrix import SymmetricMatrix
 from torchgsp.linalg.polynomial import analyse, synthesise
 from torchgsp.linalg.stopping import Stopping
-from torchgsp.linalg.subspace import lowest_eigenvectors
+from torchgsp.linalg.subspace import lowest_modes
 
 __all__ = [
     "ConvergenceError",
@@ -16,7 +16,7 @@ __all__ = [
     "System",
     "analyse",
     "largest_eigenvalue",
-    "lowest_eigenvectors",
+    "lowest_modes",
     "solve",
     "solve_sweep",
     "synthesise",

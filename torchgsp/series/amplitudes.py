@@ -1,20 +1,17 @@
-"""Amplitudes for the nodes, by Girault et al.: Eq. (4), and the Wiener view of Fig. 3."""
-
-from typing import NamedTuple
+"""Amplitudes for the nodes, by Girault et al., Eq. (4)."""
 
 import torch
 from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
+from torchgsp.engine import opaque
 from torchgsp.graph import Adjacency, Graph, adjacency_of, edges_of, require_graph
-from torchgsp.learning import ssl_filter
 from torchgsp.learning.label_filter import MAX_ALPHA, require_alpha, result_dtype
 from torchgsp.learning.shares import label_shares
 from torchgsp.learning.sources import Sources
 from torchgsp.linalg import SymmetricMatrix
 from torchgsp.series.anchors import most_distant
-from torchgsp.spectral import fourier_basis
 
 
 def _in_hops(adjacency: Adjacency) -> tuple[Tensor, Tensor]:
@@ -30,6 +27,7 @@ def _pairs(graph: Graph, adjacency: Adjacency, lengths: ArrayLike | None) -> Ten
     return most_distant(adjacency, edges_of(graph).shortest(lengths))[0]
 
 
+@opaque
 def most_distant_nodes(graph: Graph, lengths: ArrayLike | None = None) -> Tensor:
     """Return ``(K, 2)``: two most distant nodes in each component of two nodes or more.
 
@@ -45,6 +43,7 @@ def most_distant_nodes(graph: Graph, lengths: ArrayLike | None = None) -> Tensor
     return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
+@opaque
 def node_amplitudes(
     graph: Graph,
     alpha: ArrayLike | None = None,
@@ -126,31 +125,3 @@ def _default_system(adjacency: Adjacency) -> tuple[SymmetricMatrix, Tensor]:
     if (dampings < dampings.max()).any():
         matrix = matrix.scaled((dampings / dampings.max())[adjacency.components()])
     return matrix, alphas.max().cpu()
-
-
-class SmoothedMapping(NamedTuple):
-    """A filtered mapping, with its spectrum before and after at each of ``frequencies``."""
-
-    amplitudes: Tensor
-    frequencies: Tensor
-    before: Tensor
-    after: Tensor
-
-
-def smooth_mapping(
-    graph: Graph, mapping: ArrayLike, alpha: ArrayLike, k: int | None = None
-) -> SmoothedMapping:
-    """Treat a rough mapping as a smooth one plus noise, and apply the Wiener filter of Eq. (7).
-
-    The spectra are on the normalised Laplacian's modes, all or the ``k`` lowest, so
-    ``after = before / (1 + alpha * frequencies²)``.
-
-    Example:
-        >>> smooth_mapping(Graph.from_edges([[0], [1]]), [1, -1], alpha=0.5).amplitudes
-        tensor([ 0.5000, -0.5000])
-    """
-    basis = fourier_basis(graph, k, "normalized")
-    filtered = ssl_filter(graph, mapping, alpha)
-    return SmoothedMapping(
-        filtered, basis.frequencies, basis.transform(mapping), basis.transform(filtered)
-    )

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torchgsp import checks, engine
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import working_dtype
+from torchgsp.engine import opaque, working_dtype
 from torchgsp.graph import Graph
 
 
@@ -19,6 +19,7 @@ def _as_series(series: ArrayLike) -> Tensor:
     return series
 
 
+@opaque
 def series_to_graph(series: ArrayLike, n_quantiles: int) -> Graph:
     """Return the quantile graph of Campanharo et al., whose arrows are transition probabilities.
 
@@ -48,6 +49,7 @@ def series_to_graph(series: ArrayLike, n_quantiles: int) -> Graph:
     return graph
 
 
+@opaque
 def roughness(series: ArrayLike) -> Tensor:
     """Return the mean squared step over twice the variance, along the last axis.
 

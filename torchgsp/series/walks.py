@@ -25,7 +25,7 @@ def _table(graph: Graph) -> AliasTable:
     arrows, size = graph.to(torch.float64).adjacency(), graph.num_nodes
     rows, nodes = (
         torch.repeat_interleave(arrows.crow_indices().diff()),
-        torch.arange(size).to(graph.device),
+        torch.arange(size, device=graph.device),
     )
     entries = arrows.values() > 0
     stuck = nodes[rows[entries].bincount(minlength=size) == 0]
@@ -35,6 +35,7 @@ def _table(graph: Graph) -> AliasTable:
     return alias_table(rows, columns, weights, size)
 
 
+@engine.opaque
 def random_walks(
     graph: Graph,
     length: int,

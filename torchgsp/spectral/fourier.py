@@ -8,16 +8,16 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import exact_product, root, working_dtype
+from torchgsp.engine import exact_product, opaque, root, working_dtype
 from torchgsp.graph import (
     SYMMETRIC_LAPLACIANS,
+    Adjacency,
     Graph,
     adjacency_of,
     as_columns,
     require_graph,
-    spectrum,
 )
-from torchgsp.linalg import SymmetricMatrix, lowest_eigenvectors
+from torchgsp.linalg import SymmetricMatrix, lowest_modes
 
 _MAX_ENTRIES = 20_000**2
 _DENSE_NODES = 1000
@@ -30,6 +30,11 @@ class FourierBasis:
     Attributes:
         eigenvalues: ``(K,)``.
         eigenvectors: ``(N, K)``, orthonormal, each with its largest entry positive.
+
+    Example:
+        >>> basis = fourier_basis(Graph.from_edges([[0], [1]]))
+        >>> basis.transform([1, 1]).round(decimals=4).abs()
+        tensor([1.4142, 0.0000])
     """
 
     __module__ = "torchgsp"
@@ -43,14 +48,15 @@ class FourierBasis:
         return root(self.eigenvalues)
 
     def transform(self, x: ArrayLike) -> Tensor:
-        """Return the ``(K, ...)`` coefficients of an ``(N, ...)`` signal."""
+        """Return ``Uᵀ x``, the ``(K, ...)`` coefficients of an ``(N, ...)`` signal."""
         return _multiply(self.eigenvectors.T, x, "x")
 
     def inverse(self, coefficients: ArrayLike) -> Tensor:
-        """Return the ``(N, ...)`` signal with those ``(K, ...)`` coefficients."""
+        """Return ``U c``, the ``(N, ...)`` signal with those ``(K, ...)`` coefficients."""
         return _multiply(self.eigenvectors, coefficients, "coefficients")
 
 
+@opaque
 def _multiply(matrix: Tensor, signal: ArrayLike, name: str) -> Tensor:
     signal = checks.as_floats(signal, name, matrix.device, matrix.dtype)
     checks.require_shape(signal, name, (matrix.shape[1], *signal.shape[1:]), "to match the basis")
@@ -59,6 +65,7 @@ def _multiply(matrix: Tensor, signal: ArrayLike, name: str) -> Tensor:
     return product.to(signal.dtype).view(len(matrix), *signal.shape[1:])
 
 
+@opaque
 def fourier_basis(
     graph: Graph, k: int | None = None, laplacian: str = "combinatorial", *, rtol: float = 1e-7
 ) -> FourierBasis:
@@ -91,20 +98,39 @@ def fourier_basis(
         )
     adjacency = adjacency_of(graph)
     matrix = adjacency.laplacian(laplacian)
-    if size <= _DENSE_NODES or (count > size / 8 and size**2 <= _MAX_ENTRIES):
+    rtol = checks.require_fraction(rtol, "rtol")
+    if size <= _DENSE_NODES or count > size / (8 if size**2 <= _MAX_ENTRIES else 5):
         values, vectors = torch.linalg.eigh(_dense(matrix))
         rounding = 1e-14 * values.detach()[-1:]
         values, vectors = values[:count], vectors[:, :count]
     else:
-        bound = float(spectrum.upper_bound(adjacency.detached(), laplacian)) or 1.0
-        vectors = lowest_eigenvectors(matrix, bound, count, checks.require_fraction(rtol, "rtol"))
-        values, rounding = (vectors * (matrix @ vectors)).sum(0), vectors.new_tensor(1e-14 * bound)
-        values, vectors = _FirstOrderOnly.apply(values, vectors, matrix.values)
+        values, vectors = _iterate(adjacency.detached(), laplacian, count, rtol)
+        rounding = 2e-14 * matrix.values.detach().max()
+        if matrix.values.requires_grad:
+            values = (vectors * (matrix @ vectors)).sum(0)
+            values, vectors = _FirstOrderOnly.apply(values, vectors, matrix.values)
     if size:
-        vectors = vectors * vectors.detach().gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
+        lowest, highest = vectors.detach().aminmax(dim=0)
+        vectors = vectors * torch.where(highest >= -lowest, 1, -1)
     dtype = working_dtype(graph.dtype)
     # The square root would turn the rounding in a zero eigenvalue into 1e-8.
     return FourierBasis(torch.where(values > rounding, values, 0.0).to(dtype), vectors.to(dtype))
+
+
+def _iterate(
+    adjacency: Adjacency, laplacian: str, count: int, rtol: float
+) -> tuple[Tensor, Tensor]:
+    """Each component has one mode of eigenvalue zero, which is known. Iterate for the rest."""
+    components = adjacency.components()
+    known = min(count, int(components.max()) + 1)
+    null = (components[:, None] == torch.arange(known, device=components.device)).double()
+    null = null / adjacency.scale[:, None] if laplacian == "normalized" else null
+    null, zeros = null / null.square().sum(0).sqrt(), null.new_zeros(known)
+    if known == count:
+        return zeros, null
+    values, vectors = lowest_modes(adjacency.laplacian(laplacian), null, count - known, rtol)
+    # Rounding may leave equal eigenvalues out of order.
+    return torch.cat([zeros, values.cummax(0).values]), torch.cat([null, vectors], 1)
 
 
 def _dense(matrix: SymmetricMatrix) -> Tensor:
