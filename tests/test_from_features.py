@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -103,3 +104,14 @@ def test_few_rows_and_equal_rows(device, size, width):
 def test_nan_is_named():
     with pytest.raises(ValueError, match=r"features\[2, 1\] is nan"):
         tg.Graph.from_features([[0, 1], [2, 3], [4, np.nan]])
+
+
+def test_a_data_frame_of_mixed_columns():
+    frame = pd.DataFrame({"size": WINE[:, 0], "old": WINE[:, 1] > 2, "count": WINE[:, 4]})
+    frame = frame.astype({"count": "Int64"})
+    assert matrix(frame).equal(matrix(frame.to_numpy(float)))
+    frame.loc[3, "count"] = pd.NA
+    with pytest.raises(ValueError, match=r"features\[3, 2\] is nan"):
+        matrix(frame)
+    with pytest.raises(TypeError, match="column 'name' does not"):
+        matrix(frame.assign(name="a"))

@@ -54,7 +54,7 @@ def by_series(matrix: Any, sources: np.ndarray, rate: float, tol: float) -> Scor
     for count in range(1, _MOST_TERMS):
         term = matrix @ term
         total += term
-        if (term @ ones <= negligible * (total @ ones)).all():
+        if count % 4 == 0 and (term @ ones <= negligible * (total @ ones)).all():
             return Scores(total, count)
     return None
 
@@ -68,7 +68,9 @@ def by_elimination(matrix: Any, sources: np.ndarray) -> Scores:
             return Scores(scipy.linalg.lu_solve(factors, sources, check_finite=False), 1)
     try:
         system = scipy.sparse.csc_array(scipy.sparse.eye_array(size) - matrix)
-        return Scores(scipy.sparse.linalg.splu(system).solve(sources), 1)
+        # This matrix needs no pivoting, so an order made for symmetric ones keeps it sparse.
+        factors = scipy.sparse.linalg.splu(system, "MMD_AT_PLUS_A", 0, relax=1, panel_size=4)
+        return Scores(factors.solve(sources), 1)
     except RuntimeError:
         return Scores(np.full_like(sources, np.nan), 1)
 

@@ -27,6 +27,11 @@ def as_rows(value: Any, name: str) -> tuple[Rows, torch.dtype, float]:
         if math.prod(value.shape) > max(_FEW_ELEMENTS, 16 * value.nnz):
             return _as_sparse_rows(value, name)
         value = value.toarray()
+    elif hasattr(value, "columns") and np.asarray(value[:1]).dtype == object:
+        # A data frame that mixes numbers with booleans, or has nullable columns.
+        if text := [column for column, kind in value.dtypes.items() if kind.kind not in "biuf"]:
+            raise TypeError(f"{name} must hold numbers, but column {text[0]!r} does not")
+        value = value.to_numpy(np.float64, na_value=np.nan)
     given = checks.as_tensor(value, name)
     _require_matrix(given.shape, name)
     dtype = _weight_dtype(given)

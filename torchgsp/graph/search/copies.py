@@ -31,7 +31,10 @@ class Copies:
         is_equal = points.squares(pairs[0], points, pairs[1]) == 0
         if points.batch is not None:
             is_equal &= points.batch[pairs[0]] == points.batch[pairs[1]]
-        return cls(components(pairs[:, is_equal], points.size))
+        is_first = torch.ones_like(order, dtype=torch.bool)
+        is_first[places + 1] = ~is_equal
+        numbers = order[is_first].argsort().argsort()
+        return cls(torch.empty_like(order).scatter_(0, order, numbers[is_first.cumsum(0) - 1]))
 
     def merged(self, pairs: Tensor) -> "Copies":
         """Take these pairs of distinct points for copies too."""
