@@ -286,3 +286,24 @@ def test_the_same_points_give_the_same_graph_and_leave_the_generator_alone(devic
     second = tg.Graph.from_points(points, exact=False)
     assert first.edge_index.equal(second.edge_index)
     assert first.edge_weight.equal(second.edge_weight)
+
+
+def test_a_search_that_falls_short_of_its_recall_works_harder(monkeypatch):
+    points, visit, calls = torch.randn(4200, 6), approximate.CellIndex.visit, []
+
+    def lazy_at_first(index, visits, *others):
+        calls.append(visits)
+        return visit(index, 1 if len(calls) == 1 else visits, *others)
+
+    monkeypatch.setattr(approximate.CellIndex, "visit", lazy_at_first)
+    squares = nearest(DensePoints(points), 10, exact=False).squares[::7].sqrt()
+    last = distances(points[::7], points).topk(11, largest=False).values[:, -1:]
+    assert (squares <= last * (1 + 1e-6)).float().mean() >= approximate.RECALL
+    assert len(calls) == 2
+
+
+@pytest.mark.usefixtures("search")
+def test_a_radius_in_many_dimensions():
+    points = torch.randn(400, 3) @ torch.randn(3, 300) + 0.1 * torch.randn(400, 300)
+    expected = distances(points, points).fill_diagonal_(np.inf) <= 9
+    assert (matrix(tg.Graph.from_points(points, radius=9)) > 0).equal(expected)

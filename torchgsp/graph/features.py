@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgsp.engine import Structure, exact_product, gather
+from torchgsp.engine import Structure, exact_product, gather, scatter_max
 from torchgsp.graph.convert import Edges
 from torchgsp.graph.coordinates import Rows, as_rows, detached, points_of, unit_for
 from torchgsp.graph.scaling import COORDINATES, Scaling
@@ -70,12 +70,9 @@ class FeatureSpace:
             none = torch.zeros((2, 0), dtype=torch.int64, device=self.device)
             return Edges(none, none[0].to(self._dtype), self._size, None, False)
         weights = (-self._exponents(*self._best, self._radii).clamp(max=_LARGEST_EXPONENT)).exp()
-        # The last column is for the edges between copies.
-        weights = torch.cat([weights, weights.new_ones((len(weights), 1))], 1)
-        choosers, chosen, columns = self._copies.choices(self._best.found, _NEIGHBOURS)
-        structure, slots = Structure.from_pairs(torch.stack([choosers, chosen]), self._size)
-        merged = weights.new_empty(structure.num_edges)
-        merged[slots] = weights[self._copies.group[choosers], columns]
+        pairs, weights = self._copies.choices(self._best.found, weights, 1.0, _NEIGHBOURS)
+        structure, slots = Structure.from_pairs(pairs, self._size)
+        merged = scatter_max(weights, slots, structure.num_edges)
         merged = torch.where(slots.bincount() > 1, merged, _ONE_SIDED * merged).to(self._dtype)
         ends = structure.ends.to(torch.int64)
         return Edges(torch.cat([ends, ends.flip(0)], 1), merged.repeat(2), self._size, None, False)

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import MAX_NODES, Structure, gather, working_dtype
+from torchgsp.engine import MAX_NODES, Structure, gather, scatter_max, working_dtype
 from torchgsp.engine.distances import pair_squares
 from torchgsp.graph.convert import Edges
 from torchgsp.graph.coordinates import as_rows, like, on_sphere, points_of, unit_for
@@ -57,24 +57,30 @@ def neighbour_edges(
         checks.require_shape(batch, "batch", (points.size,), "one graph index for each point")
         checks.require_between(batch, "batch", 0, MAX_NODES, "graphs are numbered from 0")
 
-    def pairs_among(points: Points) -> Tensor:
+    def pairs_among(points: Points) -> tuple[Tensor, Tensor]:
+        """Return the pairs that are joined, and their squared distances."""
         if points.size < 2:
-            return points.indices().new_zeros((2, 0))
-        if radius is not None:
-            return within(points, float(radius) / unit)
-        copies, best = distinct_neighbours(points, k, exact, tolerance)
-        return torch.stack(copies.choices(best.found, k)[:2])
+            pairs = points.indices().new_zeros((2, 0))
+        elif radius is not None:
+            pairs = within(points, float(radius) / unit)
+        else:
+            copies, best = distinct_neighbours(points, k, exact, tolerance)
+            return copies.choices(*best, 0.0, k)
+        return pairs, points.squares(pairs[0], points, pairs[1])
 
     if batch is None or points.size == 0:
-        pairs = pairs_among(points)
+        pairs, squares = pairs_among(points)
     else:
-        pairs = torch.cat([nodes[pairs_among(pack)] for nodes, pack in _packs(points, batch)], 1)
-    ends = Structure.from_pairs(pairs, points.size)[0].ends.to(torch.int64)
+        parts = [(nodes, *pairs_among(pack)) for nodes, pack in _packs(points, batch)]
+        pairs = torch.cat([nodes[own] for nodes, own, _ in parts], 1)
+        squares = torch.cat([part[2] for part in parts])
+    structure, slots = Structure.from_pairs(pairs, points.size)
+    ends = structure.ends.to(torch.int64)
 
     if isinstance(rows, Tensor) and _has_derivatives(rows):
         squares = squared_lengths(rows.double(), ends)
     else:
-        squares = points.squares(ends[0], points, ends[1])
+        squares = scatter_max(squares, slots, structure.num_edges)
     if bandwidth is None:
         graphs = None if batch is None else batch[ends[0]]
         bandwidth = _default_bandwidth(squares, squares > tolerance**2, graphs)

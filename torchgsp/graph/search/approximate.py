@@ -18,13 +18,16 @@ from torchgsp.graph.search.sketch import sketch_of
 from torchgsp.monitor import Task
 
 RECALL = 0.97
-_SAMPLE = 320
+_SAMPLE = 400
 # The sample's recall must exceed the goal by this many standard errors.
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS = 2
 _CELL_SIZE = 128
+_CELL_COMPONENTS = 62
 # The components rank well enough if they list this share of the neighbours, among a few times more.
-_LISTED_SHARE = 0.99
+_LISTED_SHARE = 0.988
 _LONGEST_LIST = 8
+# The sample's neighbours are sought on lists this many times longer again.
+_SAMPLE_LIST = 3
 
 
 class _Rough(DensePoints):
@@ -38,10 +41,14 @@ class CellIndex:
     """The cells of some points, of about ``size`` points each."""
 
     def __init__(self, points: DensePoints, size: int = _CELL_SIZE) -> None:
-        self.points, self.sketch = points, sketch_of(points)
-        self.cells = cells_of(self.sketch, size)
-        self._centres = centres_of(self.sketch, self.cells)
+        self.points, self.sketch, self._rough = points, sketch_of(points), _Rough(points.rows)
+        is_whole = self.sketch is points
+        self._coarse = points if is_whole else DensePoints(self.sketch.rows[:, :_CELL_COMPONENTS])
+        self.cells = cells_of(self._coarse, size)
+        self._centres = centres_of(self._coarse, self.cells)
+        # In the order of the cells, points that are handled together lie together in memory.
         self._order = torch.cat(self.cells)
+        self._places = self._order.argsort()
 
     def visit(self, visits: int, guide: DensePoints, length: int, count: int) -> Neighbours:
         """Look in each point's nearest cells, keep ``length`` by the ``guide``, and rank those."""
@@ -49,36 +56,39 @@ class CellIndex:
         lists, done = Shortlists(no_limits(size, device), length), 0
         visits = min(visits, len(self.cells))
         for rows in self._order.split(max(1, 2 * LIST_ENTRIES // visits)):
-            chosen = shortlists(self.sketch, rows, self._centres, visits).items.flatten()
+            chosen = shortlists(self._coarse, rows, self._centres, visits).items.flatten()
             for own, members in visitors(self.cells, rows.repeat_interleave(visits), chosen):
                 for run, block in guide.bounds(members, guide, own):
-                    lists.offer(run, members, block)
+                    lists.offer(self._places[run], members, block)
                 done += len(own)
                 task.reach(done / (size * visits))
-        # In the order of the cells, the points to be ranked are mostly in cache.
-        rough = _Rough(self.points.rows)
-        best = ranked(rough, self._order, rough, lists.items[self._order], count)
-        place = self._order.argsort()
-        return Neighbours(best.found[place], best.squares[place])
+        best = ranked(self._rough, self._order, self._rough, lists.items, count)
+        return Neighbours(best.found[self._places], best.squares[self._places])
+
+    def _survey(self, sample: Tensor, count: int) -> tuple[Neighbours, DensePoints, int, Tensor]:
+        """Return a sample's neighbours, a guide, a length for its lists, and who is on those."""
+        points, sketch, longest = self.points, self.sketch, _LONGEST_LIST * count
+        if sketch is not points:
+            # If nearly all of the nearest on a long list lie at its head, none lie beyond its end.
+            lists = shortlists(sketch, sample, sketch, _SAMPLE_LIST * longest)
+            truth = ranked(self._rough, sample, self._rough, lists.items, count)
+            ranks = _ranks(lists, truth.found[:, 1:])
+            needed = 1 + int(ranks.flatten().sort().values[int(_LISTED_SHARE * ranks.numel())])
+            if needed <= longest:
+                return truth, sketch, max(needed, count + 1), ranks < needed
+        truth = compare_all(points, sample, points, count)
+        return truth, points, count + 1, truth.found[:, 1:] >= 0
 
     def search(self, count: int) -> Neighbours | None:
         """Return each point and its neighbours, or nothing if an exact search costs no more."""
         points, most = self.points, max(1, len(self.cells) // 2)
         sample = sample_of(points.size, _SAMPLE, points.device, seed=1)
-        truth = compare_all(points, sample, points, count)
+        truth, guide, length, is_listed = self._survey(sample, count)
         wanted = truth.found[:, 1:]
 
-        guide, length, is_listed = points, count + 1, torch.ones_like(wanted, dtype=torch.bool)
-        if self.sketch is not points:
-            lists = shortlists(self.sketch, sample, self.sketch, _LONGEST_LIST * count)
-            ranks = _ranks(lists, wanted)
-            needed = 1 + int(ranks.flatten().sort().values[int(_LISTED_SHARE * ranks.numel())])
-            if needed <= _LONGEST_LIST * count:
-                guide, length, is_listed = self.sketch, max(needed, length), ranks < needed
-
         sizes = torch.tensor([len(members) for members in self.cells], device=points.device)
-        owners = torch.repeat_interleave(sizes)[self._order.argsort()]
-        ranks = _ranks(shortlists(self.sketch, sample, self._centres, most), owners[wanted])
+        owners = torch.repeat_interleave(sizes)[self._places]
+        ranks = _ranks(shortlists(self._coarse, sample, self._centres, most), owners[wanted])
         visits = 1
         while visits <= most and not _is_enough((ranks < visits) & is_listed):
             visits += 1 + visits // 16

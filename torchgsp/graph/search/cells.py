@@ -12,7 +12,7 @@ from torchgsp.graph.search.points import DensePoints, Points, sample_of
 from torchgsp.monitor import Task
 
 _TRAINING_POINTS_A_CELL = 24
-_LLOYD_STEPS = 4
+_LLOYD_STEPS = 3
 # Points are compared with this many others at a time, where they are not grouped by place.
 _RUN = 1024
 

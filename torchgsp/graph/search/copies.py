@@ -44,18 +44,20 @@ class Copies:
         """Return the first copy of each point."""
         return points if len(self.first) == points.size else points.subset(self.first)
 
-    def choices(self, found: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    def choices(
+        self, found: Tensor, values: Tensor, of_copies: float, k: int
+    ) -> tuple[Tensor, Tensor]:
         """Turn the distinct points' neighbours, with -1 for none, into those of all points.
 
         A point takes its ``k`` nearest, starting with its own copies. Besides, the n-th copy of a
         point takes the n-th copy of each of its distinct neighbours, for n up to ``k``.
 
         Returns:
-            The point that chooses, the chosen one, and its column in ``found`` or -1 for a copy.
+            The ``(2, M)`` pairs, and for each its entry of ``values``, or else ``of_copies``.
         """
         if len(self.first) == len(self.group):
             choosers, columns = (found >= 0).nonzero().T
-            return choosers, found[choosers, columns], columns
+            return torch.stack([choosers, found[choosers, columns]]), values[choosers, columns]
         number = self._members.argsort() - self._starts[self.group]
         targets = torch.cat([self.group[:, None], found[self.group]], 1)
         counts = torch.where(targets >= 0, self._counts[targets], 0)
@@ -72,4 +74,6 @@ class Copies:
         own, target = number[choosers], targets.flatten()[entry]
         # All copies of a point take the same few of them, so that any two are two steps apart.
         copy = torch.where(columns < 0, step + (step >= own), (own + step) % self._counts[target])
-        return choosers, self._members[self._starts[target] + copy], columns
+        values = torch.cat([values, values.new_full((len(values), 1), of_copies)], 1)
+        pairs = torch.stack([choosers, self._members[self._starts[target] + copy]])
+        return pairs, values[self.group[choosers], columns]

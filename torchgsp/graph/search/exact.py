@@ -18,7 +18,7 @@ LIST_ENTRIES = 1 << 22
 
 
 class Neighbours(NamedTuple):
-    """Each row's neighbours, nearest first, and then by index. A missing one is -1, at infinity."""
+    """Each row's neighbours, nearest first. A missing one is -1, at infinity."""
 
     found: Tensor
     squares: Tensor
@@ -28,7 +28,6 @@ def ranked(queries: Points, rows: Tensor, points: Points, items: Tensor, count: 
     """Return the ``count`` nearest of each query's ``items``, by exact distances."""
     parts, step = [], max(1, LIST_ENTRIES // items.shape[1])
     for own, listed in zip(rows.split(step), items.split(step), strict=True):
-        listed = listed.sort(1).values
         first = own[:, None].expand_as(listed).flatten()
         squares = queries.squares(first, points, listed.clamp(min=0).flatten()).view_as(listed)
         squares, order = squares.masked_fill_(listed < 0, math.inf).sort(dim=1, stable=True)
@@ -61,7 +60,8 @@ def _settled(
     cells: list[Tensor] | None,
 ) -> Neighbours:
     """Rank the shortlists, and search again where rounding or a tie may have left a point out."""
-    best, length = ranked(queries, rows, points, lists.items, count), lists.items.shape[1]
+    items, length = lists.items.sort(1).values, lists.items.shape[1]  # Ties go to the lowest index.
+    best = ranked(queries, rows, points, items, count)
     beyond = lists.values.amax(1)  # No point off the list is nearer than this.
     doubtful = ((best.squares[:, -1] >= beyond) & (beyond < math.inf)).nonzero()[:, 0]
     if len(doubtful) and length < points.size:

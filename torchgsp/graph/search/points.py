@@ -101,7 +101,7 @@ class DensePoints(Points):
 
     def mean(self, members: Tensor) -> Tensor:
         """Return the mean of these points."""
-        origin = self.origin(members)
+        origin = self._take(members[:1])[0]
         return origin + self.offsets(members, origin)[0].mean(0)
 
     def squares(self, first: Tensor, others: Self, second: Tensor) -> Tensor:

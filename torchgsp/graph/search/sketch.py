@@ -11,6 +11,8 @@ from torchgsp.graph.search.points import UNDERFLOW, DensePoints, block_elements,
 
 _COMPONENTS = 126
 _TRAINING_POINTS = 2048
+_LIGHT_TAIL = 0.02
+_FLAT_TAIL = 1.5
 
 
 class Sketch(DensePoints):
@@ -70,7 +72,12 @@ def sketch_of(points: DensePoints) -> DensePoints:
     centred = centred / centred.abs().max().clamp(min=1e-30)
     basis = centred[:_COMPONENTS].T
     for _ in range(2):
-        basis = torch.linalg.qr(exact_product(centred.T, exact_product(centred, basis))).Q
+        basis, factor = torch.linalg.qr(exact_product(centred.T, exact_product(centred, basis)))
+    # The diagonal estimates the variances. A tail that is both flat and light is noise.
+    variances = factor.diagonal().abs()
+    is_heavy = variances.flip(0).cumsum(0) > _LIGHT_TAIL * variances.sum()
+    is_raised = variances > _FLAT_TAIL * variances[-1]
+    basis = basis[:, : max(1, int(is_heavy.sum()), int(is_raised.sum()))].contiguous()
     parts = []
     for rows in points.indices().split(max(256, block_elements(points.device) // points.width)):
         own, squares = points.offsets(rows, mean)
