@@ -40,7 +40,9 @@ def molene(draws=10):
         masks = [hide(truth.shape, length) for _ in range(draws)]
         for learned in False, True:
             found = np.array([scores(graph, truth, mask, learned) for mask in masks])
-            columns = "".join(f"{m:8.3f} ±{s:.3f}" for m, s in zip(found.mean(0), found.std(0), strict=True))
+            columns = "".join(
+                f"{m:8.3f} ±{s:.3f}" for m, s in zip(found.mean(0), found.std(0), strict=True)
+            )
             print(f"  {name:14}{'learned' if learned else 'given':8}{columns}")
 
 

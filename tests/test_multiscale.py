@@ -3,9 +3,9 @@ import pygsp
 import pytest
 import scipy.linalg
 import torch
+from graphs import close, random_graph, variable
 
 import torchgsp as tg
-from tests.graphs import close, random_graph, variable
 from torchgsp.engine import memory
 from torchgsp.multiscale import Pyramid, kron_reduce
 

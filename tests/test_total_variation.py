@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from graphs import check_derivatives, close, random_graph, variable
 
 import torchgsp as tg
-from tests.graphs import check_derivatives, close, random_graph, variable
 from torchgsp.variation import denoising, plateaus, tv_denoise
 
 

@@ -53,7 +53,7 @@ def kron_reduce(
     places[nodes] = torch.arange(len(nodes), dtype=torch.int32, device=nodes.device)
     is_kept = places >= 0
     if sparsify:
-        generator = generator or torch.Generator(graph.device).manual_seed(0)
+        generator = generator or torch.Generator().manual_seed(0)
         pairs, gains = sampled_fill(structure, weights, is_kept, samples, generator)
     else:
         pairs, gains = exact_fill(structure, weights, is_kept)

@@ -44,6 +44,11 @@ def sampled_fill(
     return torch.cat(pairs, 1), torch.cat(gains)
 
 
+def _uniform(like: Tensor, generator: torch.Generator) -> Tensor:
+    drawn = torch.rand(len(like), generator=generator, dtype=torch.float32, device=generator.device)
+    return drawn.to(like.device)
+
+
 def _at(values: Tensor, ends: Tensor) -> Tensor:
     return gather(values, ends.flatten()).view(ends.shape)
 
@@ -51,7 +56,7 @@ def _at(values: Tensor, ends: Tensor) -> Tensor:
 def _independent(ends: Tensor, is_kept: Tensor, generator: torch.Generator) -> Tensor:
     """Mark nodes to remove, no two adjacent. Those with few edges go first, as they add fewest."""
     counts = ends.flatten().bincount(minlength=len(is_kept))
-    draws = torch.empty_like(counts, dtype=torch.float32).uniform_(1, 2, generator=generator)
+    draws = 1 + _uniform(counts, generator)
     low, high = _at((counts * draws).masked_fill_(is_kept, torch.inf), ends)
     return (~is_kept).index_fill_(0, ends[1].where(low <= high, ends[0]).long(), False)
 
@@ -75,7 +80,7 @@ def _draw(
     turns = torch.arange(len(source), device=order.device) - gather(
         tickets.cumsum(0) - tickets, source
     )
-    offsets = torch.empty_like(running).uniform_(generator=generator)
+    offsets = _uniform(running, generator)
     spacing = heavier / tickets.clamp(min=1)
     marks = gather(running + offsets * spacing, source) + turns * gather(spacing, source)
     target = torch.searchsorted(running.detach(), marks.detach())

@@ -57,6 +57,18 @@ def split(patterns: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return scores.view(-1, *x.shape[1:]), rest
 
 
+class Normal:
+    """Standard normal numbers that are the same in every run, on every device."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._generator, self._to = torch.Generator().manual_seed(0), (like.device, like.dtype)
+
+    def __call__(self, *shape: int) -> Tensor:
+        """Return the next ones."""
+        drawn = torch.randn(shape, generator=self._generator, dtype=torch.float32, device="cpu")
+        return drawn.to(*self._to)
+
+
 class Noise(NamedTuple):
     """Independent arrays, of which two are white and ``rough`` has the covariance ``L``."""
 
@@ -65,13 +77,9 @@ class Noise(NamedTuple):
     other: Tensor
 
     @classmethod
-    def draw(cls, laplacian: Laplacian, like: Tensor, generator: torch.Generator) -> "Noise":
+    def draw(cls, laplacian: Laplacian, like: Tensor) -> "Noise":
         """Draw arrays of the shape of ``like``."""
-
-        def normal(*shape: int) -> Tensor:
-            return like.new_empty(shape).normal_(generator=generator)
-
-        structure, size = laplacian.structure, len(like)
+        structure, size, normal = laplacian.structure, len(like), Normal(like)
         roots = laplacian.weights.sqrt().to(like.dtype)[:, None]
         rough, (low, high) = like.new_empty(size, like[0].numel()), structure.ends
         for part in rough.split(max(16, _EDGE_VALUES // max(1, len(roots))), 1):
@@ -131,10 +139,10 @@ class Field:
             return 1 / _slices(self.spectrum()[None]).amax(1)
         # This is about the highest eigenvalue of L whose eigenvector reaches the station.
         degree, squares = self._row_sums()
-        highest = degree + (squares / degree).nan_to_num(0)
+        highest = degree + squares / degree.where(degree > 0, 1)
         # A station with light edges varies by itself, but its instrument is no noisier for that.
         highest = highest.maximum(highest.kthvalue(math.ceil(0.9 * len(highest))).values)
-        powers = highest[:, None] ** torch.arange(3, device=highest.device)
+        powers = torch.linalg.vander(highest, N=3)
         return 1 / (powers @ _slices(self.of_graph.double())).amax(1)
 
     def _row_sums(self) -> tuple[Tensor, Tensor]:

@@ -71,8 +71,7 @@ class _Rounds:
         copies = is_missing.expand(-1, self.draws, -1)
         self.gaps = Gaps(is_missing)
         self._drawn_gaps = self.gaps if self.draws == 1 else Gaps(copies)
-        generator = torch.Generator(known.device).manual_seed(0)
-        self._noise = Noise.draw(laplacian, known.expand_as(copies), generator)
+        self._noise = Noise.draw(laplacian, known.expand_as(copies))
 
     def settle(self, space: Space, drawn: Tensor) -> tuple[Field, Tensor]:
         """Go on from some draws, and return the fitted field with draws from it."""

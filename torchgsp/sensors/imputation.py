@@ -128,7 +128,7 @@ def _impute(
     spread = (known.detach().norm(dtype=torch.float64) / (~is_missing).sum().sqrt()).to(known.dtype)
     known = known / spread.where(spread > 0, 1)
 
-    laplacian = Laplacian(matrix, known.dtype)
+    laplacian = Laplacian(matrix)
     with torch.no_grad():
         estimates = estimate(laplacian, known.detach(), is_missing, tol)
     needs_gradients = torch.is_grad_enabled() and (

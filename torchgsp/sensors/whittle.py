@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine import exact_product, scatter_sum
-from torchgsp.sensors.field import Field, Space, split
+from torchgsp.sensors.field import Field, Normal, Space, split
 from torchgsp.sensors.laplacian import Laplacian
 
 # For readings of unit variance. It keeps the precision finite where they have no noise.
@@ -60,8 +60,7 @@ class Bands:
 def make_space(laplacian: Laplacian, patterns: Tensor) -> Space:
     """Find the Gauss quadrature of M's spectrum, by Lanczos' method on random signals."""
     size, exact = len(patterns), torch.linalg.qr(patterns.double())[0]
-    generator = torch.Generator(exact.device).manual_seed(0)
-    probes = exact.new_empty(size, max(4, 8192 // size)).normal_(generator=generator).sign_()
+    probes = Normal(exact)(size, min(256, 4 + 8192 // size)).sign_()
     vector = split(exact, probes)[1]
     vector, last = vector / vector.norm().clamp(min=1e-6), torch.zeros_like(vector)
     diagonal, beside = [], [exact.new_zeros(())]
@@ -152,8 +151,7 @@ def add_patterns(field: Field, expected: Tensor, drawn: Tensor) -> Space:
 
 def _principal_components(rows: Tensor, count: int) -> Tensor:
     """Return the leading left singular vectors, by subspace iteration."""
-    generator = torch.Generator(rows.device).manual_seed(0)
-    basis = rows.new_empty(len(rows), 2 * count + 8).normal_(generator=generator)
+    basis = Normal(rows)(len(rows), 2 * count + 8)
     for _ in range(4):
         basis = torch.linalg.qr(exact_product(rows, exact_product(rows.T, basis)))[0]
     small = exact_product(basis.T, rows).double()
