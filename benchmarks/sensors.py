@@ -138,7 +138,7 @@ def pyramid():
 
     def theirs():
         # Its sparsification does not run with SciPy 1.3 or later.
-        source = graphs.Graph(graph.to_scipy(), coords=graph.positions.numpy())
+        source = graphs.Graph(graph.to_scipy().astype(float), coords=graph.positions.numpy())
         levels = reduction.graph_multiresolution(source, 3, sparsify=False)
         coarse, details = reduction.pyramid_analysis(levels, x.numpy()[:, None])
         reduction.pyramid_synthesis(levels, coarse[-1], details, order=100)

@@ -8,10 +8,11 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchgsp.engine import Structure, gather, scatter_sum
+from torchgsp.engine import Structure, scatter_sum
 from torchgsp.graph import require_room
-from torchgsp.linalg import Stopping
+from torchgsp.linalg import Stopping, SymmetricMatrix
 from torchgsp.monitor import current_task
 from torchgsp.multiscale.grounded import Grounded, inner_edges
 
@@ -47,12 +48,16 @@ def exact_fill(structure: Structure, weights: Tensor, is_kept: Tensor) -> tuple[
         rows, own, weight = (inside.cumsum(0) - 1)[removed[used]], port_of[used], crossing[used]
         system = Grounded(part, weights[is_inner], scatter_sum(weight, rows, part.num_nodes))
         active, places = own.unique(return_inverse=True)
-        width = max(16, _BLOCK_ELEMENTS // max(len(rows), part.num_nodes) // 16 * 16)
+        count, total = part.num_nodes, part.num_nodes + len(active)
+        links, slots = Structure.from_pairs(torch.stack([rows, count + places]), total)
+        across = SymmetricMatrix(links, scatter_sum(weight, slots, links.num_slots))
+        width = max(16, _BLOCK_ELEMENTS // total // 16 * 16)
         for columns in torch.arange(start, stop, device=ports.device).split(width):
             current_task().reach(start / most)
-            feeds = weight[:, None] * (ranks[own, None] == columns)
-            potentials = system.solve(scatter_sum(feeds, rows, part.num_nodes), _STOPPING)
-            currents = scatter_sum(weight[:, None] * gather(potentials, rows), places, len(active))
+            # Hold one port of each region at 1, and find the current into each of the others.
+            held = pad((ranks[active, None] == columns).double(), (0, 0, count, 0))
+            potentials = system.solve((across @ held)[:count], _STOPPING)
+            currents = (across @ pad(potentials, (0, 0, 0, len(active))))[count:]
             port, column = ((ranks[active, None] > columns) & (currents > 0)).nonzero().T
             pairs.append(
                 terminals[torch.stack([active[port], first[active[port]] + columns[column]])]
