@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from functools import partial
 from pathlib import Path
 
@@ -83,49 +84,76 @@ def stripes(size):
     return graph, (7 * graph.positions[:, 0]).sin().sign().double() + 0.5 * torch.randn(size)
 
 
-def pyunlocbox_seconds(graph, y, lam, optimum, gaps=(1e-3, 1e-4, 1e-6)):
-    """Time its quickest method, FISTA on the dual, to objectives that near the optimum's."""
+GAPS = 1e-4, 1e-6, 1e-9
+
+
+def race(functions, start, solver, gap, limit):
+    """Return the seconds to each of the gaps, or infinity beyond the limit. Watching is free."""
+    from pyunlocbox.solvers import solve
+
+    times, spent, resumed = [], 0.0, time.perf_counter()
+
+    def watch(solution):
+        nonlocal spent, resumed
+        spent += time.perf_counter() - resumed
+        reached = gap(solution)
+        times.extend(spent for goal in GAPS[len(times) :] if reached <= goal)
+        resumed = time.perf_counter()
+        return [float(len(times) < len(GAPS) and spent < limit)]
+
+    solver.objective = watch
+    solve(functions, start, solver, atol=0.5, rtol=None, maxit=10**6, verbosity="NONE")
+    return times + [np.inf] * (len(GAPS) - len(times))
+
+
+def pyunlocbox_seconds(graph, y, lam, optimum, limit):
+    """Time the solver of PyGSP's tutorial, and FISTA on the dual problem, which is quicker."""
     from pyunlocbox import functions, solvers
 
     upper = scipy.sparse.triu(graph.to_scipy()).tocoo()
     identity = scipy.sparse.eye_array(graph.num_nodes, format="csr")
     differences, bound = identity[upper.row] - identity[upper.col], lam * upper.data
-    adjoint = differences.T.tocsr()
-    step = 1 / float(graph.with_weights(None).lmax())
+    adjoint, lmax = differences.T.tocsr(), float(graph.with_weights(None).lmax())
 
     def objective(x):
         return np.square(x - y).sum() / 2 + bound @ abs(differences @ x)
 
-    class Box(functions.dummy):
+    def gap(x, least=objective(optimum)):  # noqa: B008
+        return objective(x) / least - 1
+
+    class Box(functions.func):
+        def _eval(self, flow):
+            return 0
+
         def _prox(self, flow, _):
             return flow.clip(-bound, bound)
 
-    class Misfit(functions.dummy):
+    class Misfit(functions.func):
+        _eval = Box._eval
+
         def _grad(self, flow):
             return differences @ (adjoint @ flow - y)
 
-        def _prox(self, flow, _):
-            raise NotImplementedError
-
-    least, times, steps = objective(optimum), [], 10
-    while len(times) < len(gaps) and steps < 50_000:
-        solver, flow = solvers.forward_backward(step=step), np.zeros_like(bound)
-        options = {"rtol": None, "maxit": steps, "verbosity": "NONE", "inplace": True}
-        taken = once(partial(solvers.solve, [Box(), Misfit()], flow, solver, **options))
-        gap = objective(y - adjoint @ flow) / least - 1
-        times += [taken for goal in gaps[len(times) :] if gap <= goal]
-        steps = int(1.4 * steps)
-    return times
+    primal = [functions.dummy(), functions.norm_l1(w=bound), functions.norm_l2(y=y, lambda_=0.5)]
+    tutorial = solvers.mlfbf(L=differences.dot, Lt=adjoint.dot, step=0.999 / (1 + lmax**0.5))
+    fista = solvers.forward_backward(step=1 / lmax)
+    return {
+        "mlfbf": race(primal, y.copy(), tutorial, gap, limit),
+        "dual FISTA": race(
+            [Box(), Misfit()], 0 * bound, fista, lambda f: gap(y - adjoint @ f), limit
+        ),
+    }
 
 
 def variation():
-    graph, y = stripes(10_000)
-    print("10,000 nodes, seconds: tv_denoise; pyunlocbox to within 1e-3, 1e-4 and 1e-6 of it")
+    graph, y = stripes(20_000)
+    print(f"20,000 nodes: pyunlocbox's time over ours, to within {GAPS} of our objective")
     for lam in 0.1, 0.5, 2.0:
-        ours = seconds(partial(tg.tv_denoise, graph, y, lam))
-        theirs = pyunlocbox_seconds(graph, y.numpy(), lam, tg.tv_denoise(graph, y, lam).numpy())
-        columns = "".join(f"{time:8.2f} ({time / ours:.0f}x)" for time in theirs)
-        print(f"  lam {lam}{ours:8.3f}{columns}", flush=True)
+        ours, x = seconds(partial(tg.tv_denoise, graph, y, lam)), tg.tv_denoise(graph, y, lam)
+        rivals = pyunlocbox_seconds(graph, y.numpy(), lam, x.numpy(), limit=100 * ours)
+        for name, times in rivals.items():
+            ratios = "".join(f"{t / ours:8.1f}" if t < np.inf else "    >100" for t in times)
+            print(f"  lam {lam}, ours {ours:.3f} s, {name:12}{ratios}", flush=True)
 
 
 def round_trip(graph, x, levels, **options):

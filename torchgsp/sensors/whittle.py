@@ -12,7 +12,7 @@ from torchgsp.sensors.laplacian import Laplacian
 # For readings of unit variance. It keeps the precision finite where they have no noise.
 _LEAST_POWER = 1e-9
 # Of b + c. It bounds the condition number in space, and so the iterations of a solve.
-_LEAST_SHIFT = 1e-4
+_LEAST_SHIFT = 1e-6
 # A band's fit rests on this many coefficients, which leaves predictions about 1% from the best.
 _BAND_VALUES = 128
 _LANCZOS_STEPS = 24

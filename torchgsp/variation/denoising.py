@@ -10,7 +10,7 @@ from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, gather, scatter_sum
 from torchgsp.graph import Graph, adjacency_of, as_finite_signal, as_labelled, as_signal, operation
-from torchgsp.variation.plateaus import find_plateaus
+from torchgsp.variation.plateaus import CLEAR_STEP, find_plateaus
 
 # Unknown nodes are drawn to the mean by this share of what their edges can pull, to break ties.
 _TIE_BREAK = 1e-9
@@ -79,8 +79,9 @@ def _levels(
     edges, columns = torch.ne(*structure.at_ends(plateaus)).nonzero().T
     ends = structure.ends[:, edges].long() * width + columns
     (low, high), costs = numbers.take(ends), gather(weights, edges) * gather(lam, columns)
-    # Of two levels that are equal to within rounding, only the numbers say which is higher.
-    pulls = costs * torch.where(costs > 0, high - low, x.take(ends[1]) - x.take(ends[0])).sign()
+    steps = x.take(ends[1]) - x.take(ends[0])
+    is_clear = steps.abs() >= CLEAR_STEP * gather(y.detach().abs().amax(0), columns)
+    pulls = costs * torch.where(is_clear | (costs == 0), steps, high - low).sign()
     numbers, total = numbers.flatten(), size * width
     sums = scatter_sum(y.flatten(), numbers, total)
     sums = sums + scatter_sum(pulls, low, total) - scatter_sum(pulls, high, total)

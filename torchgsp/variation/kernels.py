@@ -6,12 +6,14 @@ of nodes is cut at the level that it would have as one plateau. If one side is e
 plateau. Otherwise each connected part goes on alone, and keeps the flow found so far.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from numba import types
 from numba.extending import intrinsic
 
 from torchgsp.engine.cpu.launch import compiled, share
+from torchgsp.variation.plateaus import CLEAR_STEP
 
 Pointer = Any
 
@@ -31,7 +33,7 @@ class Network(NamedTuple):
 class Columns(NamedTuple):
     """The problems and their solutions. All but ``lam`` hold the nodes of one column after another.
 
-    ``values`` starts as ``y``. Of two adjacent plateaus, the higher has the higher number.
+    ``values`` starts as ``y``.
     """
 
     total: int
@@ -100,13 +102,41 @@ def advance(network: Network, columns: Columns, workers: int, shared: Work, budg
 
 @compiled
 def _begin(network: Network, work: Work, lam: float, mass: Pointer, values: Pointer) -> None:
-    for arc in range(network.pointers[network.num_nodes]):
-        work.capacity[arc], work.flow[arc] = lam * network.weights[arc], 0
+    largest = 0.0
     for node in range(network.num_nodes):
-        work.excess[node], values[node] = mass[node] * values[node], 0
-        work.nodes[node], work.labels[node] = node, 0
+        reach = 0.0 if mass[node] == 1 else math.inf
+        for arc in range(network.pointers[node], network.pointers[node + 1]):
+            work.capacity[arc], work.flow[arc] = lam * network.weights[arc], 0
+            reach += work.capacity[arc]
+        largest = max(largest, abs(values[node]))
+        work.excess[node], values[node] = mass[node] * values[node], reach
+    while (
+        _cut_steep_edges(network, work, values, 2 * CLEAR_STEP * largest) > network.num_nodes // 8
+    ):
+        pass
+    for node in range(network.num_nodes):
+        work.nodes[node], work.labels[node], values[node] = node, 0, 0
     work.cursor[0] += 1
     _separate(network, work, 0, network.num_nodes)
+
+
+@compiled
+def _cut_steep_edges(network: Network, work: Work, reach: Pointer, margin: float) -> int:
+    """Fill and cut the edges whose ends cannot meet, and count them.
+
+    A node of mass 1 ends within ``reach`` of its excess: the capacity of its uncut edges.
+    """
+    excess, count = work.excess, 0
+    for node in range(network.num_nodes):
+        for arc in range(network.pointers[node], network.pointers[node + 1]):
+            other, capacity = network.heads[arc], work.capacity[arc]
+            step = excess[node] - reach[node] - excess[other] - reach[other]
+            if (step > margin) & (capacity > 0):
+                work.capacity[arc] = work.capacity[network.twins[arc]] = 0
+                excess[node], excess[other] = excess[node] - capacity, excess[other] + capacity
+                reach[node], reach[other] = reach[node] - capacity, reach[other] - capacity
+                count += 1
+    return count
 
 
 @compiled

@@ -10,6 +10,8 @@ from torchgsp.engine.indexing import inverse_permutation
 from torchgsp.engine.sparse import compressed_rows
 from torchgsp.monitor import Task
 
+# Of the largest magnitude in a column, a step between plateaus that rounding cannot reverse.
+CLEAR_STEP = 1e-5
 _HOST = torch.device("cpu")
 # About a tenth of a second, after which the work can be interrupted.
 _VISITS_A_LAUNCH = 3_000_000
@@ -37,8 +39,8 @@ def find_plateaus(
     """Minimise ``Σ mass (x - y)² / 2 + lam Σ w |x[i] - x[j]|`` for ``(N, C)`` float64 columns.
 
     Returns:
-        ``x``, and the number of each node's plateau. Across an edge that costs anything, the higher
-        plateau has the higher number.
+        ``x``, and the number of each node's plateau. Where an edge that costs anything has less
+        than a clear step, the higher plateau has the higher number.
     """
     from torchgsp.engine.cpu.launch import launch
     from torchgsp.variation import kernels
