@@ -46,9 +46,9 @@ def regress(
         graph: The graph.
         values: ``(N, ...)``. What lies outside the mask is ignored, NaN included.
         mask: Which values are known: boolean, ``(N,)`` or the shape of ``values``.
-        parts: The corrections. ``"smooth"`` approximates interpolation with ``L + 5 L D⁻¹ L``, which
-            widens the spikes that ``h`` has at the labels. ``"geodesic"`` is kriging on shortest
-            paths, for weighted graphs with few labels.
+        parts: The corrections. ``"smooth"`` approximates interpolation with ``L + 5 L D⁻¹ L``,
+            which widens the spikes that ``h`` has at the labels. ``"geodesic"`` is kriging on
+            shortest paths, for weighted graphs with few labels.
 
     Example:
         >>> path = Graph.from_edges([[0, 1], [1, 2]])
