@@ -19,6 +19,10 @@ class Groups:
             distinct, self._ids = ids.flatten().unique(return_inverse=True)
             self._count = len(distinct)
 
+    def largest(self, x: Tensor) -> int:
+        """Return a bound on the size of a group."""
+        return x.shape[-1] if self._ids is None and x.ndim else x.numel()
+
     def sum(self, x: Tensor) -> Tensor:
         """Return the sum of each group."""
         if self._ids is None:

@@ -16,6 +16,8 @@ from torchgsp.recovery.groups import Groups
 from torchgsp.recovery.problems import as_floats_beside, ratio
 
 _NEWTON_LIMIT = 200
+# Small groups, such as the scales of a node, finish without a result being read from the device.
+_UNCHECKED_PASSES = 4
 
 
 def _parameter(value: ArrayLike, name: str, v: Tensor) -> Tensor:
@@ -112,28 +114,29 @@ def shrink_groups(v: Tensor, factors: Tensor, p: float, groups: Groups) -> Tenso
     is_free = factors == 0
     factors = torch.where(is_free, 1.0, factors)
     shrunk = _clip(v, factors, groups) if p == math.inf else _shrink(v, factors, p, groups)
-    return torch.where(is_free, v, shrunk) if is_free.any() else shrunk
+    return shrunk if v.is_cpu and not is_free.any() else torch.where(is_free, v, shrunk)
 
 
 def _clip(v: Tensor, c: Tensor, groups: Groups) -> Tensor:
     """Clip ``c |v|`` at the level where what is cut off, over ``c²``, sums to 1."""
     heights, weights = c * v.abs(), (c**-2).expand_as(v)
 
-    def level(above: Tensor) -> Tensor:
-        chosen = weights * above
-        return groups.spread((groups.sum(chosen * heights) - 1) / groups.sum(chosen), v)
+    def level(chosen: Tensor) -> Tensor:
+        return (groups.sum(chosen * heights) - 1) / groups.sum(chosen)
 
     # Michelot's iteration: the level only rises, and stops when no entry falls below it.
     with torch.no_grad():
-        above, count = torch.ones_like(v), -1
-        top = groups.spread(groups.max(heights), v)
-        while True:
-            current = level(above)
-            above *= heights >= current.minimum(top)
-            if count == (count := int(above.count_nonzero())):
+        chosen, top = weights, groups.max(heights)
+        current = level(chosen)
+        # Each pass drops an entry from every group that is not finished.
+        for passes in range(groups.largest(v) - 1):
+            is_above = heights >= groups.spread(current.minimum(top), v)
+            chosen, before = chosen * is_above, current
+            current = level(chosen)
+            if passes >= _UNCHECKED_PASSES and not (current > before).any():
                 break
-    limit = (level(above) if heights.requires_grad else current).clamp(min=0) / c
-    return _clamp(v, limit)
+    current = level(chosen) if heights.requires_grad else current
+    return _clamp(v, groups.spread(current.clamp(min=0), v) / c)
 
 
 def _shrink(v: Tensor, c: Tensor, p: float, groups: Groups) -> Tensor:
