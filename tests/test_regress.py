@@ -1,10 +1,14 @@
+import numpy as np
 import pytest
 import torch
 from graphs import close, variable
+from scipy.sparse.csgraph import shortest_path
 
 import torchgsp as tg
 from benchmarks import examples
 from torchgsp import generators
+from torchgsp.graph import adjacency_of
+from torchgsp.learning.geodesic import krige
 
 
 def error_over_harmonic(graph, values, mask, truth=None):
@@ -66,6 +70,26 @@ def test_without_parts_it_is_harmonic_and_a_stranded_component_gets_the_mean(dev
     close(tg.regress(graph, values, mask)[5:], [3, 3], 1e-9)
     with pytest.raises(ValueError, match="each of parts must be one of"):
         tg.regress(graph, values, mask, parts=["wavelets"])
+
+
+def test_kriging_matches_a_dense_solve_for_each_mask(device):
+    points = torch.rand(40, 2).double() + 5 * (torch.arange(40) >= 25)[:, None]
+    adjacency = adjacency_of(tg.Graph.from_points(points.to(device), 5))
+    mask = torch.arange(40)[:, None] % torch.tensor([3, 4, 13]) == 1
+    known = torch.randn(40, 3).double() * mask
+    predictions, is_covered = krige(adjacency, known.to(device), mask.to(device))
+    # The last mask has a single label in the second component.
+    assert is_covered.sum(0).tolist() == [40, 40, 25]
+
+    squares = (adjacency.weight.max() / adjacency.weight).log()
+    lengths = adjacency.to_lengths((squares + squares.median() / 4).sqrt())
+    kernel = -(shortest_path(lengths, directed=False)[:25, :25] ** 0.8)
+    for column, node in np.ndindex(3, 25):
+        others = [k for k in range(25) if mask[k, column] and k != node]
+        system = np.pad(kernel[np.ix_(others, others)], (0, 1), constant_values=1)
+        system[-1, -1] = 0
+        weights = np.linalg.solve(system, np.append(kernel[node, others], 1))[:-1]
+        close(predictions[node, column], weights @ known[others, column].numpy(), 1e-9)
 
 
 def test_gradients(device):

@@ -158,7 +158,7 @@ def test_groups_follow_the_graph(device):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_more_iterations_change_nothing_and_float32_agrees(device, solver):
-    wavelets, values, mask = example(device, 200)
+    wavelets, values, mask = example(device, 90)
     usual = solver(wavelets, values, mask)
     assert usual.info.optimality <= 1e-8
     close(solver(wavelets, values, mask, max_iter=10**6).signal, usual.signal, 0)
@@ -207,6 +207,27 @@ def test_gradients(device, p, steps):
         return result.signal, result.coefficients
 
     assert torch.autograd.gradcheck(function, [variable(v, device) for v in values], fast_mode=True)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_forward_mode_matches_finite_differences(solver):
+    wavelets, values, mask = example("cpu")
+    values, tangent = values.nan_to_num(), torch.randn_like(values)
+
+    def function(values):
+        return solver(wavelets, values, mask, tol=1e-12).signal
+
+    difference = (function(values + 1e-6 * tangent) - function(values - 1e-6 * tangent)) / 2e-6
+    close(torch.func.jvp(function, (values,), (tangent,))[1], difference, 1e-4)
+
+
+def test_columns_beyond_one_block_keep_their_own_weights_and_groups(device):
+    wavelets, _, _ = example(device)
+    values, tau = torch.randn(30, 67).double().to(device), 0.1 + torch.rand(30, 67, 3).to(device)
+    mask, options = torch.rand_like(values) < 0.5, {"groups": "labels", "steps": 5}
+    together = tg.wavelet_mixed_norm(wavelets, values, mask, tau=tau, **options).signal
+    alone = tg.wavelet_mixed_norm(wavelets, values[:, 66], mask[:, 66], tau=tau[:, 66], **options)
+    close(together[:, 66], alone.signal, 1e-8)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

@@ -10,7 +10,7 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from torchgsp.engine import gather
+from torchgsp.engine import gather, scatter_sum
 from torchgsp.graph import Adjacency
 
 _EXPONENT = 0.8
@@ -20,6 +20,7 @@ _MOST_LABELS_TIMES_EDGES = 25_000_000
 # Over the kernel's smallest entry. Points in a plane gave 0.3 or more; distances that fit in no
 # Euclidean space give less, and wild predictions.
 _LEAST_EIGENVALUE = 0.25
+_BLOCK_ELEMENTS = 1 << 21
 
 
 def krige(adjacency: Adjacency, known: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,25 +34,35 @@ def krige(adjacency: Adjacency, known: Tensor, mask: Tensor) -> tuple[Tensor, Te
     usable = (adjacency.weight > 0).nonzero()[:, 0]
     members = _split(graph, structure.num_graphs)
     edge_sets = _split(graph[structure.ends[0, usable]], structure.num_graphs)
-    position = torch.empty_like(graph)
+    position, device = torch.empty_like(graph), graph.device
     for nodes, edges in zip(members, edge_sets, strict=True):
         lengths = _lengths(gather(adjacency.weight, usable[edges]))
         if lengths is None:
             continue
-        position[nodes] = torch.arange(len(nodes), device=nodes.device)
+        position[nodes] = torch.arange(len(nodes), device=device)
         ends = position[structure.ends[:, usable[edges]]]
-        for column, is_known in enumerate(mask[nodes].T):
-            sources = is_known.nonzero()[:, 0]
-            if len(sources) > min(
-                _MOST_LABELS, _MOST_LABELS_TIMES_EDGES / max(len(edges), 5 * len(nodes))
-            ):
-                continue
-            columns = slice(column, column + 1) if mask.shape[1] > 1 else slice(None)
+        parts = components[nodes].unique(return_inverse=True)[1]
+        budget = int(_MOST_LABELS_TIMES_EDGES / max(len(edges), 5 * len(nodes)))
+        for masks in _blocks_of_masks(mask[nodes], budget):
+            own = mask[nodes[:, None], masks]
+            sources = own.any(1).nonzero()[:, 0]
+            columns = masks if mask.shape[1] > 1 else torch.arange(known.shape[1], device=device)
             distances = _distances(ends, lengths, sources, len(nodes))
-            fit = _fit(distances, sources, components[nodes], known[nodes[sources], columns])
-            if fit is not None:
-                predictions[nodes, columns], is_covered[nodes, columns] = fit[0], fit[1][:, None]
+            values, where = known[nodes[sources, None], columns], (nodes[:, None], columns)
+            predictions[where], is_covered[where] = _fit(distances, sources, parts, own, values)
     return predictions, is_covered
+
+
+def _blocks_of_masks(mask: Tensor, budget: int) -> tuple[Tensor, ...]:
+    """Return the columns with few enough labels, in blocks that share ``budget`` searches."""
+    counts = mask.sum(0)
+    chosen = ((counts > 1) & (counts <= min(_MOST_LABELS, budget))).nonzero()[:, 0]
+    if len(chosen) == 0:
+        return ()
+    most = int(counts[chosen].max())
+    width = len(chosen) if len(mask) <= budget else budget // most
+    blocks: tuple[Tensor, ...] = chosen.split(min(width, _BLOCK_ELEMENTS // most**2))
+    return blocks
 
 
 def _split(owner: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -93,28 +104,48 @@ def _distances(ends: Tensor, lengths: Tensor, sources: Tensor, size: int) -> Ten
 
 
 def _fit(
-    distances: Tensor, sources: Tensor, components: Tensor, values: Tensor
-) -> tuple[Tensor, Tensor] | None:
-    """Ordinary kriging, with a constant for each component that has two labels or more."""
-    labels, counts = components[sources].unique(return_counts=True)
-    basis = (components[:, None] == labels[counts > 1]).to(distances)
-    keep = basis[sources].any(1)
-    if not keep.any():
-        return None
-    distances, sources, values = distances[keep], sources[keep], values[keep]
+    distances: Tensor, sources: Tensor, components: Tensor, mask: Tensor, values: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Ordinary kriging, with a constant for each component that has two labels or more.
+
+    ``values`` is ``(sources, C)``, and ``mask`` is ``(N, 1 or C)``. Each mask has a system of its
+    own, over its labels and some padding.
+    """
     kernel = -torch.where(distances > 0, distances, 1.0).pow(_EXPONENT) * (distances > 0)
-    among, own = kernel[:, sources], basis[sources]
-    among = (among + among.T) / 2
+    is_label, num_masks = mask[sources].T, mask.shape[1]
+    rows = (~is_label).byte().argsort(dim=1, stable=True)[:, : int(is_label.sum(1).max())]
+    nodes, is_label = sources[rows], is_label.gather(1, rows)
+    parts, masks = components[nodes], torch.arange(num_masks, device=rows.device)[:, None]
+    together = (parts[..., None] == parts[:, None]) & is_label[..., None] & is_label[:, None]
+    counts = together.sum(2, keepdim=True)
+    # This projects on the vectors that sum to zero in each component.
+    contrast = is_label.to(kernel).diag_embed() - together.to(kernel) / counts.clamp(min=1)
+    entries = (rows[..., None] * kernel.shape[1] + nodes[:, None]).flatten()
+    among = gather(kernel.flatten(), entries).view(together.shape) * together
+    among = (among + among.mT) / 2
 
-    # On the vectors that sum to zero in each component, the kernel must be safely positive.
-    contrasts = torch.linalg.qr(own, mode="complete").Q[:, own.shape[1] :]
-    least = torch.linalg.eigvalsh((contrasts.T @ among @ contrasts).detach())[0]
-    if least < -_LEAST_EIGENVALUE * among[among < 0].max():
-        return None
+    # On those vectors the kernel must be safely positive. On the others, any positive value serves.
+    identity = torch.eye(rows.shape[1], dtype=kernel.dtype, device=kernel.device)
+    least = (-among.detach()).where(among < 0, torch.inf).amin((1, 2), keepdim=True)
+    least = least.nan_to_num(posinf=1.0)
+    system = contrast @ among @ contrast + least * (identity - contrast)
+    trial = torch.linalg.cholesky_ex(system.detach() - _LEAST_EIGENVALUE * least * identity)
+    is_safe = (trial.info == 0)[:, None, None]
+    is_used = is_safe & (counts > 1)
+    inverse = contrast @ system.where(is_safe, identity).inverse() @ contrast * is_safe
 
-    corner = own.new_zeros(own.shape[1], own.shape[1])
-    inverse = torch.cat([torch.cat([among, own], 1), torch.cat([own.T, corner], 1)]).inverse()
-    weights = inverse[:, : len(values)] @ values
-    left_out = values - weights[: len(values)] / inverse.diagonal()[: len(values), None]
-    predictions = torch.cat([kernel.T, basis], 1) @ weights
-    return predictions.index_put((sources,), left_out), basis.any(1)
+    given = values.T.reshape(num_masks, -1, len(sources)).mT[masks, rows]
+    weights = inverse @ given
+    left_out = given - weights / inverse.diagonal(0, 1, 2)[..., None].where(is_used, 1.0)
+    constants = (given - among @ weights) * is_used / counts.clamp(min=1)
+
+    def add_into(terms: Tensor, index: Tensor, size: int) -> Tensor:
+        """Turn ``(masks, labels, columns of each)`` into ``(size, C)``."""
+        flat = (index * num_masks + masks).flatten()
+        return scatter_sum(terms.flatten(0, 1), flat, size * num_masks).view(size, -1)
+
+    size = len(components)
+    predictions = kernel.T @ add_into(weights, rows, len(sources))
+    predictions = predictions + gather(add_into(constants, parts, size), components)
+    predictions = torch.where(mask, add_into(left_out * is_used, nodes, size), predictions)
+    return predictions, gather(add_into(is_used.to(kernel), parts, size), components) > 0

@@ -59,8 +59,11 @@ def _converge(
         before, state, iterations = state, advance(ahead), iterations + 1
         change = _difference(state, ahead)
         squares = dot(problems, change, change)
+        moves = squares > target
         if is_due(iterations, limits, size.device):
-            optimality = (squares / target).sqrt().double() * limits.tol
+            optimality = (squares.sqrt() / size).double()
+            # Rounding must not put a problem that has stopped above the tolerance.
+            optimality = optimality.where(moves, optimality.clamp(max=limits.tol))
             if is_finished(optimality, iterations, limits):
                 return state, Info(iterations, optimality.to(size.dtype))
         following = state
@@ -72,7 +75,6 @@ def _converge(
                 for new, way in zip(state, travel, strict=True)
             )
         # A finished problem repeats its last step, so its result does not depend on the others.
-        moves = squares > target
         ahead = tuple(
             torch.where(problems.spread(moves, new), new, old)
             for new, old in zip(following, ahead, strict=True)

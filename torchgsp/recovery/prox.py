@@ -135,7 +135,7 @@ def _clip(v: Tensor, c: Tensor, groups: Groups) -> Tensor:
             current = level(chosen)
             if passes >= _UNCHECKED_PASSES and not (current > before).any():
                 break
-    current = level(chosen) if heights.requires_grad else current
+    current = level(weights * (chosen > 0)) if heights.requires_grad else current
     return _clamp(v, groups.spread(current.clamp(min=0), v) / c)
 
 
