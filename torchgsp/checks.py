@@ -42,6 +42,11 @@ def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -
     return tensor
 
 
+def as_given(value: ArrayLike, name: str) -> Tensor:
+    """Like :func:`as_tensor`, leaving a tensor where it is, and anything else on the host."""
+    return as_tensor(value, name, None if isinstance(value, Tensor) else HOST)
+
+
 def as_floats(
     value: ArrayLike,
     name: str,
@@ -83,7 +88,7 @@ def as_mask(mask: ArrayLike, values: Tensor) -> Tensor:
 
 def as_parameter(value: ArrayLike, name: str, device: torch.device) -> Tensor:
     """Return a float64 tensor that combines with tensors on ``device``, keeping its gradient."""
-    tensor = as_tensor(value, name, None if isinstance(value, Tensor) else HOST).double()
+    tensor = as_given(value, name).double()
     # A single number may stay on the host, where reading it costs no synchronisation.
     return tensor if tensor.ndim == 0 and tensor.is_cpu else tensor.to(device)
 

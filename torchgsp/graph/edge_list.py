@@ -78,6 +78,8 @@ class EdgeList:
         self.structure, self._slots = Structure.from_pairs(
             self.edge_index, self.num_nodes, self.batch, num_graphs
         )
+        if self.batch is not None:
+            self._require_edges_inside(self.batch)
         self._num_slots = self.structure.num_edges + self.num_nodes
         source, target = self.edge_index
         if directed is None:
@@ -102,14 +104,16 @@ class EdgeList:
         self.batch = batch = checks.as_vector(self.batch, "batch", self.num_nodes, meaning)
         rule = "graphs are numbered from 0" + (f" to num_graphs - 1 = {count - 1}" if count else "")
         last = checks.require_between(batch, "batch", 0, (count or MAX_NODES) - 1, rule)
-        first, second = batch.index_select(0, self.edge_index.view(-1)).view(2, -1)
-        if not first.equal(second):
+        return count or int(max(last, 0)) + 1
+
+    def _require_edges_inside(self, batch: Tensor) -> None:
+        if torch.sub(*self.structure.at_ends(batch)).count_nonzero():
+            first, second = batch[self.edge_index]
             edge = int((first != second).nonzero()[0])
             raise ValueError(
                 f"edge_index[:, {edge}] joins graphs {int(first[edge])} and {int(second[edge])} "
                 "of the batch, but an edge must stay inside one graph"
             )
-        return count or int(max(last, 0)) + 1
 
     def shares(self, weights: Tensor) -> Tensor:
         """Return what each listed edge adds to its entry of the symmetric W."""

@@ -77,4 +77,5 @@ def to_pyg(graph: Edges, pairs: Tensor, weights: Tensor) -> Any:
         batch, torch.arange((graph.num_graphs or 1) + 1, device=batch.device)
     )
     nodes, edges = starts.tolist(), torch.searchsorted(pairs[0], starts).tolist()
-    return Batch.from_data_list(list(map(member, nodes, nodes[1:], edges, edges[1:])))
+    with torch.device(batch.device):  # PyG makes the batch on the default device.
+        return Batch.from_data_list(list(map(member, nodes, nodes[1:], edges, edges[1:])))

@@ -296,6 +296,7 @@ class Graph(Guarded, FromPoints):
         pairs = torch.cat([ends, ends.flip(0), diagonal.expand(2, -1)], 1)
         return pairs, torch.cat([between, between, gather(own, diagonal)])
 
+    @opaque
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Return :meth:`adjacency` for SciPy."""
         matrix = self.adjacency().detach()
@@ -316,6 +317,7 @@ class Graph(Guarded, FromPoints):
             is_sorted=True,
         )
 
+    @opaque
     def to_networkx(self) -> Any:
         """Return a NetworkX ``Graph`` or ``DiGraph``, which ``Graph(...)`` reads back.
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import HOST, ArrayLike
 from torchgsp.engine import Structure, working_dtype
-from torchgsp.graph import LAPLACIANS, Graph, adjacency_of, as_signal, operation_on, structure_of
+from torchgsp.graph import LAPLACIANS, Graph, as_signal, operation_on, structure_of
 from torchgsp.spectral import approximation, fitting, sampling
-from torchgsp.spectral.plans import Polynomials, Request, find_plan, make_plan
+from torchgsp.spectral.plans import Polynomials, Request, find_plan
 from torchgsp.spectral.sampling import Formula, Response, sample_response
 
 __all__ = ["Response", "chebyshev_filter", "sample_response", "spectral_filter", "wiener_denoise"]
@@ -168,16 +168,22 @@ def chebyshev_filter(
     """
     x = as_signal(graph, x, "x")
     checks.require_choice(laplacian, "laplacian", LAPLACIANS)
-    given = checks.as_parameter(coefficients, "coefficients", graph.device)
+    given = checks.as_given(coefficients, "coefficients")
     if given.ndim not in (1, 2) or given.numel() == 0:
         raise ValueError(
             f"coefficients must have shape (order + 1,) or (order + 1, J), not {tuple(given.shape)}"
         )
-    checks.require_between(given, "coefficients")
-    given = structure_of(graph).parameter(given, "coefficients")
-    polynomials = Polynomials(given.reshape(1, len(given), -1), None, given.shape[1:])
-    request = Request(laplacian, lmax, lambda _: polynomials)
-    return make_plan(adjacency_of(graph, x=x), request).analyse(x)
+    finite = {"x": x, "coefficients": given} if given.device == x.device else {"x": x}
+
+    def design(bounds: Tensor) -> Polynomials:
+        if "coefficients" not in finite:
+            checks.require_between(given, "coefficients")
+        series = structure_of(graph).parameter(
+            given.to(graph.device, torch.float64, copy=True), "coefficients"
+        )
+        return Polynomials(series.reshape(1, len(given), -1), None, given.shape[1:])
+
+    return find_plan(graph, Request(laplacian, lmax, design, None, [given]), **finite).analyse(x)
 
 
 @operation_on("y", response="power")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchgsp import checks
-from torchgsp.checks import HOST, ArrayLike
+from torchgsp.checks import ArrayLike
 from torchgsp.engine import Structure, differs
 from torchgsp.graph import Adjacency, Graph, adjacency_of, is_unchanged, last_adjacency, spectrum
 from torchgsp.linalg import SymmetricMatrix, analyse, synthesise
@@ -102,8 +102,7 @@ class Request(NamedTuple):
     respond: Callable[[Tensor], Tensor] | None = None
 
 
-def make_plan(adjacency: Adjacency, request: Request) -> Plan:
-    """Return a new plan."""
+def _make_plan(adjacency: Adjacency, request: Request) -> Plan:
     matrix, bounds = spectrum.on_unit_interval(adjacency, request.laplacian, request.lmax)
     scale = adjacency.scale if request.laplacian == "random_walk" else None
     return Plan(matrix, request.design(bounds), scale)
@@ -115,14 +114,18 @@ def find_plan(graph: Graph, request: Request, **finite: Tensor) -> Plan:
     The named signals must be finite, as for :func:`adjacency_of`.
     """
     parameters, last = list(request.parameters), last_adjacency(graph)
-    if isinstance(lmax := request.lmax, Tensor):
-        parameters.append(lmax)
-    elif lmax is not None:
-        parameters.append(checks.as_tensor(lmax, "lmax", HOST))
+    if request.lmax is not None:
+        parameters.append(checks.as_given(request.lmax, "lmax"))
     if _need_gradients(parameters):
-        return make_plan(adjacency_of(graph, **finite), request)
+        return _make_plan(adjacency_of(graph, **finite), request)
     on_host = tuple((p.shape, *p.flatten().tolist()) for p in parameters if p.is_cpu)
-    key = request.key, request.laplacian, on_host, torch.is_inference_mode_enabled()
+    key = (
+        request.key,
+        request.laplacian,
+        len(parameters),
+        on_host,
+        torch.is_inference_mode_enabled(),
+    )
 
     def observe(plan: Plan) -> list[Tensor]:
         points, observed = plan.polynomials.points, [p for p in parameters if not p.is_cpu]
@@ -137,7 +140,7 @@ def find_plan(graph: Graph, request: Request, **finite: Tensor) -> Plan:
                 last.derived(_plans)[key] = kept
                 return kept[0]
     adjacency = adjacency_of(graph, **finite)
-    plan = make_plan(adjacency, request)
+    plan = _make_plan(adjacency, request)
     is_observable = request.respond is None or plan.polynomials.points is not None
     is_constant = not _need_gradients([adjacency.slots, plan.polynomials.coefficients])
     # The parts of a sharded graph check on each call that their parameters agree.

@@ -23,10 +23,7 @@ class Formula:
 
     def parameters(self) -> dict[str, Tensor]:
         """Return their present values. Tensors are the user's own, which an optimiser updates."""
-        return {
-            name: value if isinstance(value, Tensor) else checks.as_tensor(value, name, HOST)
-            for name, value in self._given.items()
-        }
+        return {name: checks.as_given(value, name) for name, value in self._given.items()}
 
     def landmarks(self) -> Tensor:
         """Return the ends and the middle of a band, however narrow it is."""

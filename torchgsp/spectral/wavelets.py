@@ -82,8 +82,7 @@ class Wavelets(Guarded):
         self._tol = checks.require_fraction(tol, "tol")
         self._lmax = lmax
         self._is_relative = relative or scales is None
-        device = None if isinstance(scales, Tensor) else HOST
-        self._scales = None if scales is None else checks.as_floats(scales, "scales", device)
+        self._scales = None if scales is None else checks.as_given(scales, "scales")
         self._n_scales = self._count_scales(n_scales)
         self._constants = Constants()
 
