@@ -2,10 +2,13 @@
 
 With ``g`` for a class's distance below the node's best class, in log shares over the typical gap,
 
-    p = (1 - doubt) * softmax(-temperature * degree^b * g^power) + doubt / K.
+    p = (1 - doubt) * softmax(-exp(coefficients . traits) * g^power) + doubt / K.
 
-The four parameters are fitted to which held-out labels were predicted rightly. Their priors
-describe a dozen public graphs, and decide the result where there are few labels.
+A node's traits are 1, its log degree, and how far its log total score is below and above the
+median. Shares alone would mislead: a cluster without a label is certain of the nearest class.
+
+The parameters are fitted to which held-out labels were predicted rightly. Their priors describe 16
+public and synthetic graphs, and decide the result where there are few labels.
 """
 
 import math
@@ -14,17 +17,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchgsp.engine import exact_product
 from torchgsp.learning.decision import log_shares
 
-_SWEEPS = 2
-# The priors' deviations: of the log temperature, the log power, the doubt's logit, and b.
-_DEVIATIONS = (0.3, 0.4, 1.2, 0.12)
+# The priors' deviations: of the doubt's logit, the log power, and the traits' coefficients.
+_DEVIATIONS = (1.2, 0.4, 0.3, 0.12, 0.07, 0.15)
+# The last parameter to be fitted is the first coefficient, which sets the mean confidence.
+_ORDER = [2, 0, 1, 3, 4, 5] * 2 + [2]
 # Student's t lets the labels overrule a prior quickly, on a graph that is unlike the others.
 _DEGREES_OF_FREEDOM = 3.0
 
 
 class Calibration(NamedTuple):
-    """The typical ``gap``, and the ``(4,)`` parameters, on the host."""
+    """The typical ``gap``, and the parameters, on the host."""
 
     gap: float
     parameters: Tensor
@@ -32,16 +37,19 @@ class Calibration(NamedTuple):
     @classmethod
     def prior(cls, gap: float, num_labels: int, num_classes: int) -> "Calibration":
         """Return the best guess before any label is held out."""
-        temperature = (
-            0.85
-            + 0.1 * math.log(gap)
-            + 0.15 * math.log(min(num_labels / num_classes, 100) / 10)
-            + 0.3 * math.log(min(num_classes, 30) / 5)
+        log_gap = math.log(gap)
+        log_temperature = (
+            0.84
+            + 0.2 * log_gap
+            + 0.16 * math.log(min(num_labels / num_classes, 100) / 10)
+            + 0.38 * math.log(min(num_classes, 30) / 5)
         )
-        centres = [temperature, math.log(0.55), math.log(0.03), 0.22]
+        # On a noisy graph, which has a small gap, one label next door counts for too much.
+        near = 0.3 * max(log_gap, -3.5) - 0.4
+        centres = [-3.8, -0.63, log_temperature, 0.18, 0.3, near]
         return cls(gap, torch.tensor(centres, dtype=torch.float32, device="cpu"))
 
-    def fitted(self, scores: Tensor, log_degrees: Tensor, truth: Tensor) -> "Calibration":
+    def fitted(self, scores: Tensor, traits: Tensor, truth: Tensor) -> "Calibration":
         """Set each parameter in turn to its posterior mean, given held-out scores."""
         gaps, is_right = self._gaps(scores), scores.argmax(1) == truth
         centres, found = self.parameters, self.parameters.clone()
@@ -50,18 +58,20 @@ class Calibration(NamedTuple):
         deviations = steps.sinh()
         tails = (deviations.square() / _DEGREES_OF_FREEDOM).log1p()
         log_prior = steps.cosh().log() - (_DEGREES_OF_FREEDOM + 1) / 2 * tails
-        for k in [0, 2, 1, 3] * _SWEEPS + [0]:
+        for k in _ORDER:
             trials = found.repeat(len(steps), 1)
             trials[:, k] = centres[k] + _DEVIATIONS[k] * deviations
-            weights, doubt = _weights(gaps, log_degrees, trials.T[..., None, None])
-            best = (1 - doubt[..., 0]) / weights.sum(2) + doubt[..., 0] / gaps.shape[1]
+            weights, doubt = _weights(gaps, traits, trials)
+            best = (1 - doubt) / weights.sum(2) + doubt / gaps.shape[1]
             likelihoods = torch.where(is_right, best, 1 - best).clamp(min=1e-6).log().sum(1)
             found[k] = ((likelihoods + log_prior).softmax(0) * trials[:, k]).sum()
         return self._replace(parameters=found)
 
-    def probabilities(self, scores: Tensor, log_degrees: Tensor) -> Tensor:
+    def probabilities(self, scores: Tensor, traits: Tensor) -> Tensor:
         """Return the calibrated ``(rows, K)`` probabilities."""
-        weights, doubt = _weights(self._gaps(scores), log_degrees, self.parameters.to(scores))
+        (weights,), (doubt,) = _weights(
+            self._gaps(scores), traits, self.parameters[None].to(scores)
+        )
         weights *= (1 - doubt) / weights.sum(1, keepdim=True)
         return weights.add_(doubt / scores.shape[1])
 
@@ -70,9 +80,14 @@ class Calibration(NamedTuple):
         return log_shares(scores).div_(-self.gap).clamp_(min=1e-35).log_()
 
 
-def _weights(log_gaps: Tensor, log_degrees: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the softmax before its division, which is 1 for the best class, and the doubt."""
-    log_temperature, log_power, doubt, degree_power = parameters
-    logs = log_gaps * log_power.exp().clamp(0.15, 2)
-    logs += log_temperature + degree_power * log_degrees[:, None]
-    return logs.clamp_(-30, 4).exp_().neg_().exp_(), doubt.sigmoid()
+def node_traits(log_degrees: Tensor, log_totals: Tensor) -> Tensor:
+    """Return ``(4, nodes)``, from logarithms less their medians."""
+    ones = torch.ones_like(log_degrees)
+    return torch.stack([ones, log_degrees, log_totals.clamp(-10, 0), log_totals.clamp(0, 3)])
+
+
+def _weights(log_gaps: Tensor, traits: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row of parameters, return the softmax before its division, and the doubt."""
+    logs = log_gaps * trials[:, 1, None, None].exp().clamp(0.2, 2)
+    logs += exact_product(trials[:, 2:], traits.to(trials)).clamp_(-4, 6)[..., None]
+    return logs.clamp_(-30, 4).exp_().neg_().exp_(), trials[:, :1].sigmoid()

@@ -12,7 +12,7 @@ from torchgsp.checks import ArrayLike
 from torchgsp.engine import without_autocast
 from torchgsp.graph import Graph, adjacency_of, structure_of
 from torchgsp.learning.audit import ERROR_RATE, suspicions
-from torchgsp.learning.calibration import Calibration
+from torchgsp.learning.calibration import Calibration, node_traits
 from torchgsp.learning.classification import Prediction, classify
 from torchgsp.learning.decision import log_shares, typical_gap
 from torchgsp.learning.degrees import log_degrees
@@ -145,17 +145,24 @@ def _calibrate(
     shares: Tensor, is_open: Tensor, degrees: Tensor, sources: Sources, tuned: Tuned
 ) -> tuple[Tensor, float]:
     """Return the probabilities, and the mean confidence of the nodes that were predicted."""
-    sample = shares[spread_sample(is_open, _SAMPLED_NODES)].float().cpu()
+    nodes = spread_sample(is_open, _SAMPLED_NODES)
+    log_scale, alpha = tuned.adjacency.scale.log(), tuned.settings["alpha"]
+    totals = tuned.validation.total_scores(tuned.adjacency, alpha).log() + log_scale
+    held_totals = tuned.totals.log() + log_scale[tuned.nodes]
     # Where nearly every node has a label, held-out ones stand in for the others.
-    sample = torch.cat([sample, tuned.scores[: max(0, _FEW_HELD_OUT - len(sample))]])
+    stand_ins = slice(max(0, _FEW_HELD_OUT - len(nodes)))
+    sample = torch.cat([shares[nodes].float().cpu(), tuned.scores[stand_ins]])
     gap = float(typical_gap(log_shares(sample), sample.new_ones(len(sample), dtype=torch.bool)))
-    held_degrees = degrees[tuned.nodes].cpu()
+    median = torch.cat([totals[nodes], held_totals[stand_ins]]).median().nan_to_num()
+
+    held_traits = node_traits(degrees[tuned.nodes], (held_totals - median).float()).cpu()
     calibration = Calibration.prior(gap, len(sources.nodes), len(sources.classes))
-    calibration = calibration.fitted(tuned.scores, held_degrees, tuned.truth)
-    probabilities = calibration.probabilities(shares, degrees)
+    calibration = calibration.fitted(tuned.scores, held_traits, tuned.truth)
+    traits = node_traits(degrees, (totals - median).float())
+    probabilities = calibration.probabilities(shares, traits)
     confidences = probabilities.amax(1)[is_open]
     if len(confidences) == 0:
-        confidences = calibration.probabilities(tuned.scores, held_degrees).amax(1)
+        confidences = calibration.probabilities(tuned.scores, held_traits).amax(1)
     return probabilities, float(confidences.double().mean().nan_to_num(1.0))
 
 

@@ -60,6 +60,7 @@ class Tuned(NamedTuple):
     Attributes:
         nodes, truth, scores: The held-out labels that others reach: their nodes, the columns of
             their classes, and the ``(labels, K)`` scores that they get without their own vote.
+        totals: Their scores from all other labels together.
         adjacency, validation, solved, alphas: What the search ended with, for further use.
     """
 
@@ -67,6 +68,7 @@ class Tuned(NamedTuple):
     nodes: Tensor
     truth: Tensor
     scores: Tensor
+    totals: Tensor
     adjacency: Adjacency
     validation: Validation
     solved: Solved
@@ -119,8 +121,9 @@ def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned 
     if not reweighting.is_fixed:
         settings["edge_weight"] = reweighting.edge_weight(best.shape)
     is_resolved = best.decision.scores.is_resolved[best.index]
-    nodes = sources.nodes[validation.held_out[is_resolved.to(graph.device)]]
-    held_out = nodes, truth[is_resolved], scores[is_resolved]
+    rows = is_resolved.nonzero()[:, 0].to(graph.device)
+    nodes, totals = sources.nodes[validation.held_out[rows]], best.solved.total_scores(best.index)
+    held_out = nodes, truth[is_resolved], scores[is_resolved], totals[rows]
     return Tuned(settings, *held_out, best.adjacency, validation, best.solved, alphas)
 
 

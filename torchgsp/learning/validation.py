@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchgsp.engine import exact_product, scatter_sum
 from torchgsp.graph import Adjacency
-from torchgsp.learning.green import respond
+from torchgsp.learning.green import Response, respond
 from torchgsp.learning.sources import Sources
 
 SIGMA = 0.25
@@ -74,27 +74,36 @@ class Validation:
 
     def solve(self, adjacency: Adjacency, alphas: list[float]) -> "Solved":
         """Filter every column with each of the falling ``alphas``."""
-        nodes = self.sources.nodes
-        logs = adjacency.mass[nodes].log()
-        logs = (logs - logs.median()).clamp(-_LOG_DEGREES, _LOG_DEGREES)
-        masses = scatter_sum((SIGMA * logs).exp(), self._column, self.columns)
-        values, errors = respond(
-            adjacency.normalized(),
-            torch.stack([nodes, self._column]),
-            (((SIGMA - 0.5) * logs).exp() / masses[self._column]).float(),
-            torch.cat([nodes[self.held_out], self._probes]),
-            alphas,
-        )
+        rows = torch.cat([self.sources.nodes[self.held_out], self._probes])
+        (values, errors), masses = self._respond(adjacency, self._column, rows, alphas)
         is_visible = self.fold[self.held_out, None] != self._fold
         is_visible = torch.cat([is_visible, is_visible.new_ones(len(self._probes), len(masses))])
-        members = self._class[:, None] == torch.arange(len(self.counts), device=nodes.device)
+        members = self._class[:, None] == torch.arange(len(self.counts), device=rows.device)
         return Solved(
-            values.clamp_(min=0),
-            errors.clamp(min=_LEAST_SCORE)[:, None, None],
+            values,
+            errors[:, None, None],
             is_visible * masses.float(),
             members.float(),
             len(self.held_out),
         )
+
+    def total_scores(self, adjacency: Adjacency, alpha: float) -> Tensor:
+        """Return every node's score from all labels together, which tells how near they are."""
+        rows = torch.arange(len(adjacency.mass), device=self._column.device)
+        values, errors = self._respond(adjacency, 0 * self._column, rows, [alpha])[0]
+        return values[0, :, 0] + errors
+
+    def _respond(
+        self, adjacency: Adjacency, columns: Tensor, rows: Tensor, alphas: list[float]
+    ) -> tuple[Response, Tensor]:
+        """Return the scores of columns scaled to unit strength, and their true strengths."""
+        logs = adjacency.mass[self.sources.nodes].log()
+        logs = (logs - logs.median()).clamp(-_LOG_DEGREES, _LOG_DEGREES)
+        masses = scatter_sum((SIGMA * logs).exp(), columns, self.columns)
+        strengths = (((SIGMA - 0.5) * logs).exp() / masses[columns]).float()
+        places = torch.stack([self.sources.nodes, columns])
+        values, errors = respond(adjacency.normalized(), places, strengths, rows, alphas)
+        return Response(values.clamp_(min=0), errors.clamp(min=_LEAST_SCORE)), masses
 
 
 class Solved(NamedTuple):
@@ -110,6 +119,13 @@ class Solved(NamedTuple):
     def class_masses(self) -> Tensor:
         """The strength of each class's labels, up to one factor."""
         return (self.visible_masses.amax(0)[:, None] * self.members).sum(0)
+
+    def total_scores(self, index: int) -> Tensor:
+        """Like :meth:`Validation.total_scores`, for the held-out labels at one of the alphas."""
+        columns, masses = (
+            part[: self.num_held_out] for part in (self.columns[index], self.visible_masses)
+        )
+        return (columns * masses).sum(1) / self.class_masses.sum() + self.errors[index, 0]
 
     def scores(self, power: float = 1.0) -> Scores:
         """Average the visible columns of each class, after raising them to ``power``."""
