@@ -16,7 +16,7 @@ _POWER = 0.3
 # The votes at a well-connected node are more to be trusted.
 _DEGREE_POWER = 0.3
 _LEAST_PROBABILITY = 0.01
-_FOLDS = (5, 8, 32)
+_FOLDS = (5, 32)
 _FITTED = 1000
 
 
@@ -36,11 +36,11 @@ def suspicions(tuned: Tuned, log_degrees: Tensor) -> Tensor:
     index = int(decision.costs.argmin())
 
     # Iterations go as the root of alpha, so at a small one the same work pays for more folds.
-    fewest, usual, most = _FOLDS
+    (fewest, most), usual = _FOLDS, max(_FOLDS[0], validation.columns / width)
     folds = min(most, int(usual * math.sqrt(tuned.alphas[0] / tuned.alphas[index])))
     folds = fewest if len(sources.nodes) > 4 * most * width else folds
     finer = Validation(sources, len(log_degrees), folds, math.inf)
-    if len(finer.held_out) > len(validation.held_out) or finer.columns > 1.5 * validation.columns:
+    if len(finer.held_out) > len(validation.held_out) or finer.columns > 1.9 * validation.columns:
         scores = finer.solve(tuned.adjacency, tuned.alphas[index : index + 1]).scores(_POWER)
         validation, decision, index = finer, _fit(finer, scores, log_degrees), 0
 

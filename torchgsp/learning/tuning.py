@@ -22,7 +22,8 @@ _LARGEST_ALPHAS = (60.0, 2000.0)
 _NUM_ALPHAS = 6
 # The evidence, in nats, that other edge weights need before they replace those in hand.
 _EVIDENCE = 1.3
-_FOLDS = 8
+# Fewer, where the solve is repeated for other weights.
+_FOLDS, _FOLDS_WITH_WEIGHTS = 8, 6
 _FEWEST_COLUMNS = 32
 _ENOUGH_HELD_OUT = 1000
 
@@ -90,7 +91,7 @@ def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned 
     reweighting, width = Reweighting(graph, features, sources), len(sources.classes)
     if width < 2:
         return None
-    folds = max(_FOLDS, _FEWEST_COLUMNS // width)
+    folds = max(_FOLDS if reweighting.is_fixed else _FOLDS_WITH_WEIGHTS, _FEWEST_COLUMNS // width)
     validation = Validation(sources, graph.num_nodes, folds, _ENOUGH_HELD_OUT)
     truth, counts = validation.truth.cpu(), validation.counts.cpu()
     alphas, penalties = _alphas(graph.num_nodes, len(sources.nodes), width)
