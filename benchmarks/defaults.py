@@ -1,36 +1,25 @@
 """Measure the accuracy behind the defaults of classify and of Graph.from_points."""
 
-import itertools
-
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
 
 import torchgsp as tg
+from benchmarks.tasks import GRAPHS, labellings
 from benchmarks.workloads import dataset, load
 
-GRAPHS = ["cora", "pubmed", "lastfm_asia", "ssl_digit1", "ssl_usps", "ssl_coil"]
 ALPHAS, SIGMAS = [1, 4, 9, 19, 49, 99], [0, 0.25, 0.5, 0.75, 1]
 LABELS_A_CLASS, TRIALS = [1, 5, 20], 5
 
 
-def labellings(classes, seed=0, trials=TRIALS):
-    """Yield labels for each budget: balanced, and as many again drawn at random."""
-    rng, members = np.random.default_rng(seed), [np.flatnonzero(classes == c) for c in set(classes)]
-    for count, _ in itertools.product(LABELS_A_CLASS, range(trials)):
-        balanced = np.concatenate([rng.permutation(nodes)[:count] for nodes in members])
-        for known in balanced, rng.permutation(len(classes))[: len(balanced)]:
-            labels = np.full(len(classes), -1)
-            labels[known] = classes[known]
-            yield labels
-
-
 def accuracy(graph, classes, **parameters):
     """The mean over all labellings, in percent of the unlabelled nodes."""
+    rng = np.random.default_rng(0)
     return 100 * np.mean(
         [
             (tg.classify(graph, labels, **parameters).labels.numpy() == classes)[labels < 0].mean()
-            for labels in labellings(classes)
+            for count in LABELS_A_CLASS
+            for labels in labellings(classes, count, rng, TRIALS)
         ]
     )
 

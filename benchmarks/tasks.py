@@ -44,6 +44,6 @@ def accuracy(predicted, classes, labels):
     return 100 * (np.asarray(predicted) == classes)[labels < 0].mean()
 
 
-def row(*cells, digits=1):
-    texts = (cell if isinstance(cell, str) else f"{cell:.{digits}f}" for cell in cells)
+def row(*cells):
+    texts = (cell if isinstance(cell, str) else f"{cell:.1f}" for cell in cells)
     print("|", " | ".join(texts), "|", flush=True)

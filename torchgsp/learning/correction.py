@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import working_dtype
+from torchgsp.engine import opaque, working_dtype
 from torchgsp.graph import Adjacency, Graph, adjacency_of, as_signal
 from torchgsp.learning.classification import Prediction
 from torchgsp.learning.label_filter import require_alpha
@@ -21,6 +21,7 @@ _SUM_TOLERANCE = 0.02
 _ROUNDS = 100
 
 
+@opaque
 def correct_and_smooth(
     graph: Graph,
     probabilities: ArrayLike,

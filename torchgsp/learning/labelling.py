@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import without_autocast
+from torchgsp.engine import opaque, without_autocast
 from torchgsp.graph import Graph, adjacency_of, structure_of
 from torchgsp.learning.audit import ERROR_RATE, suspicions
 from torchgsp.learning.calibration import Calibration, node_traits
@@ -65,6 +65,7 @@ class Labelling(Prediction):
         return f"{estimate}: too few labels to validate on ({self.validated} could be held out)"
 
 
+@opaque
 @without_autocast
 @torch.inference_mode(False)
 @torch.no_grad()

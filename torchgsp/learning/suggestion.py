@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import exact_product, scatter_max, without_autocast
+from torchgsp.engine import exact_product, opaque, scatter_max, without_autocast
 from torchgsp.graph import Adjacency, Graph, adjacency_of
 from torchgsp.learning.classification import classify
 from torchgsp.learning.degrees import log_degrees
@@ -32,6 +32,7 @@ _LEAST_DOUBT = 0.2
 _FEW_COMPONENTS = 10
 
 
+@opaque
 @without_autocast
 @torch.no_grad()
 @leading("suggesting")

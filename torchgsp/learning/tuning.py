@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import without_autocast
+from torchgsp.engine import opaque, without_autocast
 from torchgsp.graph import Adjacency, Graph
 from torchgsp.learning.decision import Decision
 from torchgsp.learning.reweighting import Reweighting, Shape
@@ -28,6 +28,7 @@ _FEWEST_COLUMNS = 32
 _ENOUGH_HELD_OUT = 1000
 
 
+@opaque
 @without_autocast
 @torch.inference_mode(False)
 @torch.no_grad()
