@@ -261,18 +261,26 @@ def test_sparse_rows_give_the_graph_of_dense_ones(monkeypatch, options, few):
     close(matrix(sparse), matrix(dense), 1e-7)
 
 
-@pytest.mark.parametrize("kind", ["space", "embeddings", "noise", "outliers"])
+@pytest.mark.parametrize("kind", ["space", "descent", "embeddings", "noise", "outliers"])
 def test_the_approximate_search_reaches_its_recall(device, monkeypatch, kind):
     points = torch.randn(4200, 40 if kind == "noise" else 6)
     if kind == "embeddings":
         points = points @ torch.randn(6, 260) + 0.3 * torch.randn(len(points), 260)
+    if kind == "descent":
+        monkeypatch.setattr(approximate, "_VISITS_A_DESCENT", 2)
+        points = torch.randn(4200, 8) @ torch.randn(8, 20)
     if kind == "outliers":
         points /= torch.rand(len(points), 1) ** 2
     runs = count_calls(monkeypatch, dispatch, "compare_cells")
+    visits = count_calls(monkeypatch, approximate.CellIndex, "visit")
+    descents = count_calls(monkeypatch, approximate, "descents")
     found = nearest(DensePoints(points.to(device)), 10, exact=False).found.cpu()
     truth = distances(points[::7], points).topk(11, largest=False).indices[:, 1:]
     assert (truth[:, :, None] == found[::7, None]).any(2).float().mean() >= approximate.RECALL
     assert found.min() >= 0
+    assert found.sort(1).values.diff().all()
+    if kind == "descent" and device.type == "cpu":
+        assert len(visits) == len(descents) == 1
     if kind != "outliers":
         assert len(runs) == (kind == "noise")
 

@@ -1,11 +1,11 @@
 """The steps of a neighbour search that lie around its matrix products.
 
-Each is a few lines of torch, which run on any device, and a kernel that is faster on the CPU.
+All but the last are a few lines of torch for any device, and a kernel that is faster on the CPU.
 Points are contiguous float32 or float64 rows without gradients, and indices are int64.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -29,9 +29,14 @@ def _kernels() -> tuple[ModuleType, Callable[..., None]]:
     return point_kernels, launch
 
 
+def has_kernels(tensor: Tensor) -> bool:
+    """Tell whether the CPU's kernels serve this tensor."""
+    return tensor.is_cpu and selection.engine_type(_CPU) is not ReferenceEngine
+
+
 def _launch(name: str, elements: int, *arguments: Any) -> bool:
     """Run a CPU kernel and return true, if the device of these tensors has one."""
-    if not arguments[-1].is_cpu or selection.engine_type(_CPU) is ReferenceEngine:
+    if not has_kernels(arguments[-1]):
         return False
     kernels, launch = _kernels()
     flat = (value if type(value) is int else value.ravel() for value in arguments)
@@ -97,3 +102,23 @@ class Shortlists:
         kept = self.items[rows].gather(1, places.clamp(max=length - 1))
         new = torch.where(values.isinf(), -1, columns[(places - length).clamp(min=0)])
         self.values[rows], self.items[rows] = values, torch.where(places < length, kept, new)
+
+
+def descents(points: Tensor, items: Tensor, squares: Tensor) -> Iterator[Tensor]:
+    """From full lists of neighbours, nearest first, yield ever better ones in no order.
+
+    In each round, every point tries the neighbours of its neighbours, in both directions. This
+    needs :func:`has_kernels`: on other devices, larger products are the cheaper way.
+    """
+    (size, width), length, lanes = points.shape, items.shape[1], _kernels()[0].LANES
+    padded = torch.nn.functional.pad(points.float(), (0, -width % lanes))
+    # A falling list is a heap.
+    items, squares = items.flip(1).int(), squares.flip(1).float()
+    links = items.new_empty((size, 2 * length))
+    while True:
+        counts = links.new_zeros(size)
+        _launch("link_both_ways", 1, size, length, items, counts, links)
+        _launch(
+            "descend", links.numel(), *padded.shape, padded, counts, links, length, squares, items
+        )
+        yield items

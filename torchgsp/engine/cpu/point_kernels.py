@@ -17,6 +17,8 @@ _summing = register_jitable(error_model="numpy", _nrt=False, fastmath={"reassoc"
 _as_written = register_jitable(error_model="numpy", _nrt=False, fastmath=False)
 # This many entries of a block are tested at once. Numba would test them one by one.
 _RUN = 32
+_INT = ir.IntType(32)
+LANES = 16
 
 
 @_summing
@@ -71,23 +73,25 @@ def _replace_largest(
     values[root + at], items[root + at] = value, item
 
 
+def _load(builder: Any, pointer: Any, start: Any, count: int) -> Any:
+    vector = ir.VectorType(ir.FloatType(), count)
+    return builder.load(
+        builder.bitcast(builder.gep(pointer, [start]), vector.as_pointer()), align=1
+    )
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _below(_: Any, values: Any, start: Any, limits: Any, place: Any) -> Any:
     """Return a bit for each of ``_RUN`` values that is below a limit, or below its own of many."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, index = ir.VectorType(ir.FloatType(), _RUN), ir.IntType(32)
-
-        def load(pointer: Any, first: Any) -> Any:
-            address = builder.bitcast(builder.gep(pointer, [first]), vector.as_pointer())
-            return builder.load(address, align=1)
-
+        left = _load(builder, arguments[0], arguments[1], _RUN)
         if isinstance(limits, types.Float):
-            one = builder.insert_element(vector(None), arguments[2], index(0))
-            right = builder.shuffle_vector(one, one, ir.VectorType(index, _RUN)(None))
+            one = builder.insert_element(left.type(None), arguments[2], _INT(0))
+            right = builder.shuffle_vector(one, one, ir.VectorType(_INT, _RUN)(None))
         else:
-            right = load(*arguments[2:])
-        flags = builder.fcmp_ordered("<", load(*arguments[:2]), right)
+            right = _load(builder, arguments[2], arguments[3], _RUN)
+        flags = builder.fcmp_ordered("<", left, right)
         return builder.zext(builder.bitcast(flags, ir.IntType(_RUN)), ir.IntType(64))
 
     return types.int64(values, types.int64, limits, types.int64), emit
@@ -131,3 +135,69 @@ def offer_to_columns(
                     root = columns[k] * length
                     _replace_largest(values, items, root, length, block[at + k], rows[row])
                     limits[k] = values[root]
+
+
+@compiled
+def link_both_ways(size: int, length: int, items: Pointer, counts: Pointer, links: Pointer) -> None:
+    """Give each point up to ``2 length`` links: its list, then others that list it."""
+    for point in range(size):
+        for k in range(length):
+            if items[point * length + k] != point:
+                links[2 * length * point + counts[point]] = items[point * length + k]
+                counts[point] += 1
+    for point in range(size):
+        for k in range(length):
+            other = items[point * length + k]
+            if counts[other] < 2 * length and not _is_listed(items, other * length, length, point):
+                links[2 * length * other + counts[other]] = point
+                counts[other] += 1
+
+
+@compiled
+def _is_listed(items: Pointer, root: int, length: int, item: int) -> bool:
+    found = 0
+    for k in range(length):
+        found += items[root + k] == item
+    return found > 0
+
+
+@compiled
+def descend(
+    size: int, width: int, points: Pointer, counts: Pointer, links: Pointer, length: int,
+    values: Pointer, items: Pointer,
+) -> None:  # fmt: skip
+    """Offer each point's heap the links of its links. Rows are padded to whole registers."""
+    start, stop = share(size)
+    for point in range(start, stop):
+        root, a = point * length, point * width
+        for link in range(counts[point]):
+            middle = links[2 * length * point + link]
+            for onward in range(counts[middle]):
+                other = links[2 * length * middle + onward]
+                square = _square(points, a, other * width, width)
+                if square < values[root] and not _is_listed(items, root, length, other):
+                    _replace_largest(values, items, root, length, square, other)
+
+
+@compiled
+def _square(points: Pointer, a: int, b: int, width: int) -> Any:
+    total = _lane_squares(points, a, b)
+    for k in range(LANES, width, LANES):
+        total += _lane_squares(points, a + k, b + k)
+    return total
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _lane_squares(_: Any, points: Any, a: Any, b: Any) -> Any:
+    """Add up the squared differences of ``LANES`` values. Numba's own loops start too slowly."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = (_load(builder, arguments[0], start, LANES) for start in arguments[1:])
+        difference = builder.fsub(left, right)
+        sums = builder.fmul(difference, difference)
+        while (half := sums.type.count // 2) > 0:
+            masks = (ir.VectorType(_INT, half)(list(range(k, k + half))) for k in (0, half))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, mask) for mask in masks))
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(points, types.int64, types.int64), emit

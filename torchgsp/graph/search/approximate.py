@@ -4,13 +4,15 @@ In many dimensions, the cells and the shortlists come from the leading principal
 many cells to visit and how long a list to keep is read from the true neighbours of a sample.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from torchgsp.engine.distances import Shortlists, pair_squares
+from torchgsp.engine.distances import Shortlists, descents, has_kernels, pair_squares
 from torchgsp.graph.search.cells import cells_of, centres_of, no_limits, shortlists, visitors
 from torchgsp.graph.search.exact import LIST_ENTRIES, Neighbours, compare_all, ranked
 from torchgsp.graph.search.points import DensePoints, sample_of
@@ -28,6 +30,11 @@ _LISTED_SHARE = 0.988
 _LONGEST_LIST = 8
 # The sample's neighbours are sought on lists this many times longer again.
 _SAMPLE_LIST = 3
+# In few dimensions, a fraction of the visits and then the neighbours' neighbours cost less.
+_DESCENT_DIMENSIONS = 32
+_DESCENT_LENGTH = 24
+_VISITS_A_DESCENT = 4
+_DESCENT_ROUNDS = 4
 
 
 class _Rough(DensePoints):
@@ -63,7 +70,7 @@ class CellIndex:
                 done += len(own)
                 task.reach(done / (size * visits))
         best = ranked(self._rough, self._order, self._rough, lists.items, count)
-        return Neighbours(best.found[self._places], best.squares[self._places])
+        return best.at(self._places)
 
     def _survey(self, sample: Tensor, count: int) -> tuple[Neighbours, DensePoints, int, Tensor]:
         """Return a sample's neighbours, a guide, a length for its lists, and who is on those."""
@@ -93,16 +100,37 @@ class CellIndex:
         while visits <= most and not _is_enough((ranks < visits) & is_listed):
             visits += 1 + visits // 16
 
+        def is_enough(own: Neighbours) -> bool:
+            return _is_enough(own.squares[:, 1:] <= (1 + 1e-6) * truth.squares[:, -1:])
+
+        is_narrow = points.width <= _DESCENT_DIMENSIONS and count <= _DESCENT_LENGTH
+        if is_narrow and has_kernels(points.rows) and 3 * _VISITS_A_DESCENT < visits <= most:
+            for found in self._descents(visits // _VISITS_A_DESCENT, count + 1):
+                if is_enough(ranked(points, sample, points, found[sample], count)):
+                    return ranked(self._rough, points.indices(), self._rough, found, count)
+
         while visits <= most:
             best = self.visit(visits, guide, length, count)
-            if _is_enough(best.squares[sample, 1:] <= (1 + 1e-6) * truth.squares[:, -1:]):
-                short = (best.found[:, -1] < 0).nonzero()[:, 0]
-                if len(short):
-                    rest = compare_all(points, short, points, count, self.cells)
-                    best.found[short], best.squares[short] = rest
-                return best
+            if is_enough(best.at(sample)):
+                return self._filled(best)
             visits, guide, length = 2 * visits, points, count + 1
         return None
+
+    def _descents(self, visits: int, length: int) -> Iterator[Tensor]:
+        """Start from a few visits, and yield the lists after each round among the neighbours."""
+        points, order, places = self.points, self._order, self._places
+        found, squares = self._filled(self.visit(visits, points, length, length)).at(order)
+        rounds = descents(points.offsets(order, points.origin(order))[0], places[found], squares)
+        for items in itertools.islice(rounds, _DESCENT_ROUNDS):
+            yield order[items[places]]
+
+    def _filled(self, best: Neighbours) -> Neighbours:
+        """Search everywhere for the points whose cells held too few."""
+        short, count = (best.found[:, -1] < 0).nonzero()[:, 0], best.found.shape[1]
+        if len(short):
+            rest = compare_all(self.points, short, self.points, count, self.cells)
+            best.found[short], best.squares[short] = rest
+        return best
 
 
 def _ranks(lists: Shortlists, wanted: Tensor) -> Tensor:

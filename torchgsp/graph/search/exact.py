@@ -23,6 +23,10 @@ class Neighbours(NamedTuple):
     found: Tensor
     squares: Tensor
 
+    def at(self, rows: Tensor) -> "Neighbours":
+        """Return some of the rows."""
+        return Neighbours(self.found[rows], self.squares[rows])
+
 
 def ranked(queries: Points, rows: Tensor, points: Points, items: Tensor, count: int) -> Neighbours:
     """Return the ``count`` nearest of each query's ``items``, by exact distances."""
