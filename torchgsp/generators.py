@@ -54,7 +54,13 @@ def path(num_nodes: int, *, directed: bool = False) -> Graph:
 
 
 def cycle(num_nodes: int, *, directed: bool = False) -> Graph:
-    """Join each node to the next, and the last to the first."""
+    """Join each node to the next, and the last to the first.
+
+    Example:
+        >>> cycle(3).edge_index
+        tensor([[0, 1, 2],
+                [1, 2, 0]])
+    """
     graph = _lattice((num_nodes,), wraps=True, directed=directed)
     angles = torch.arange(num_nodes) * (math.tau / max(num_nodes, 1))
     graph.positions = torch.stack([angles.cos(), angles.sin()], 1)
@@ -62,17 +68,32 @@ def cycle(num_nodes: int, *, directed: bool = False) -> Graph:
 
 
 def grid(*shape: int) -> Graph:
-    """A lattice with that many nodes along each axis, numbered with the last axis fastest."""
+    """A lattice with that many nodes along each axis, numbered with the last axis fastest.
+
+    Example:
+        >>> grid(2, 3).degree
+        tensor([2., 3., 2., 2., 3., 2.])
+    """
     return _lattice(shape, wraps=False)
 
 
 def torus(*shape: int) -> Graph:
-    """A :func:`grid` whose opposite sides are joined."""
+    """A :func:`grid` whose opposite sides are joined.
+
+    Example:
+        >>> torus(3, 4).degree.unique()
+        tensor([4.])
+    """
     return _lattice(shape, wraps=True)
 
 
 def sensor(num_nodes: int, k: int = 6, *, generator: torch.Generator | None = None) -> Graph:
-    """Uniform points in the unit square, joined by :meth:`Graph.from_points`."""
+    """Uniform points in the unit square, joined by :meth:`Graph.from_points`.
+
+    Example:
+        >>> sensor(50, generator=torch.Generator().manual_seed(0)).positions.shape
+        torch.Size([50, 2])
+    """
     points = torch.rand(require_size(num_nodes), 2, generator=generator, device=_device(generator))
     graph = Graph.from_points(points, k)
     graph.positions = points
@@ -80,14 +101,24 @@ def sensor(num_nodes: int, k: int = 6, *, generator: torch.Generator | None = No
 
 
 def erdos_renyi(num_nodes: int, p: float, *, generator: torch.Generator | None = None) -> Graph:
-    """Join each pair of nodes with probability ``p``, in time proportional to the edges."""
+    """Join each pair of nodes with probability ``p``, in time proportional to the edges.
+
+    Example:
+        >>> erdos_renyi(4, 1.0).degree
+        tensor([3., 3., 3., 3.])
+    """
     return stochastic_block([require_size(num_nodes)], [[p]], generator=generator)
 
 
 def stochastic_block(
     sizes: ArrayLike, p: ArrayLike, *, generator: torch.Generator | None = None
 ) -> Graph:
-    """Join nodes of blocks ``a`` and ``b`` with probability ``p[a, b]``. Blocks are consecutive."""
+    """Join nodes of blocks ``a`` and ``b`` with probability ``p[a, b]``. Blocks are consecutive.
+
+    Example:
+        >>> stochastic_block([2, 3], [[1, 0], [0, 1]]).degree
+        tensor([1., 1., 2., 2., 2.])
+    """
     device = _device(generator)
     sizes = checks.as_integers(sizes, "sizes").to(device).flatten()
     checks.require_between(sizes, "sizes", 0, MAX_NODES, "a size must not be negative or huge")
@@ -118,7 +149,12 @@ def stochastic_block(
 
 
 def barabasi_albert(num_nodes: int, m: int, *, generator: torch.Generator | None = None) -> Graph:
-    """Grow a star of ``m`` leaves: each new node joins ``m`` others, in proportion to degree."""
+    """Grow a star of ``m`` leaves: each new node joins ``m`` others, in proportion to degree.
+
+    Example:
+        >>> barabasi_albert(10, 2).edge_index.shape
+        torch.Size([2, 16])
+    """
     size, m, device = require_size(num_nodes), checks.require_count(m, "m", 1), _device(generator)
     if m >= size:
         raise ValueError(f"m is {m}, but must be below num_nodes = {size}")

@@ -12,8 +12,6 @@ import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
 
-# Past this many terms of the series, another method is faster.
-_MOST_TERMS = 100
 # Scores below this may have lost terms to underflow.
 _SMALLEST = 1e-280
 
@@ -42,16 +40,18 @@ def degrees(weights: Any, axis: int) -> np.ndarray:
     return np.where(sums > 0, sums, 1)
 
 
-def by_series(matrix: Any, sources: np.ndarray, rate: float, tol: float) -> Scores | None:
+def by_series(
+    matrix: Any, sources: np.ndarray, rate: float, tol: float, most_terms: int
+) -> Scores | None:
     """Add up ``Tᵏ Y``, which falls at that rate, until no row gains more than a share ``tol``.
 
     No term is negative, so a row with tiny scores is as accurate as any other.
     """
     negligible = tol * (1 - rate) / 4
-    if rate**_MOST_TERMS > negligible:
+    if rate**most_terms > negligible:
         return None
     total, term, ones = sources.copy(), sources, np.ones(sources.shape[1])
-    for count in range(1, _MOST_TERMS):
+    for count in range(1, most_terms):
         term = matrix @ term
         total += term
         if count % 4 == 0 and (term @ ones <= negligible * (total @ ones)).all():

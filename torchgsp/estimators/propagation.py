@@ -43,7 +43,7 @@ class LabelPropagation(GraphClassifier):
         return True
 
     def _on_matrix(self, weights: Any, sources: np.ndarray, is_directed: bool) -> Scores | None:
-        is_labelled = sources.any(1)
+        is_labelled: np.ndarray = sources.sum(1) > 0
         is_reached = matrices.reached_from(weights, is_labelled)
         # Points that no label reaches are left out of their neighbours' means.
         weights = matrices.scaled(weights, 1.0 * ~is_labelled, 1.0 * is_reached)

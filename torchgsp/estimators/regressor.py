@@ -78,7 +78,7 @@ class LabelSpreadingRegressor(RegressorMixin, GraphEstimator):  # type: ignore[m
 def _targets(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("the regressor requires y to be passed, but the target y is None")
-    y = y.astype(float).filled(np.nan) if np.ma.isMaskedArray(y) else on_host(y)
+    y = np.ma.filled(y.astype(float), np.nan) if np.ma.isMaskedArray(y) else on_host(y)
     checked: np.ndarray = check_array(
         y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y"
     )

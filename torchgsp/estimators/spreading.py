@@ -15,6 +15,10 @@ from torchgsp.estimators.inputs import on_host
 from torchgsp.estimators.matrices import Scores
 from torchgsp.learning import Prediction, classify, label_nodes, tune
 
+# Past this many terms, a graph or dense factors are faster. Sparse factors may fill in.
+_TERMS = 100
+_TERMS_BEFORE_SPARSE_FACTORS = 10_000
+
 
 class LabelSpreading(GraphClassifier):
     """Scikit-learn's ``LabelSpreading``, converged and right on every point.
@@ -75,7 +79,7 @@ class LabelSpreading(GraphClassifier):
         if alpha != "auto" and not (isinstance(alpha, numbers.Real) and 0 < float(alpha) < 1):
             raise ValueError(f"alpha must lie between 0 and 1, or be 'auto', not {alpha!r}")
         for audit in "accuracy_", "accuracy_interval_", "suspicion_":
-            vars(self).pop(audit, None)
+            self.__dict__.pop(audit, None)
         if isinstance(alpha, str) or self.calibrated:
             return False
         self.parameters_: dict[str, Any] = {"alpha": alpha / (1 - alpha), "sigma": self.sigma}
@@ -85,11 +89,13 @@ class LabelSpreading(GraphClassifier):
         alpha, degrees = float(self.alpha), matrices.degrees(weights, 0)
         left, right = alpha * degrees**-self.sigma, degrees ** (self.sigma - 1)
         matrix = matrices.scaled(weights, left, right)
-        scores = matrices.by_series(matrix, sources, alpha, 1e-4 if self.tol >= 1e-3 else 1e-8)
-        if scores is None and (is_directed or not scipy.sparse.issparse(matrix)):
+        tol, is_sparse = 1e-4 if self.tol >= 1e-3 else 1e-8, scipy.sparse.issparse(matrix)
+        terms = _TERMS_BEFORE_SPARSE_FACTORS if is_directed and is_sparse else _TERMS
+        scores = matrices.by_series(matrix, sources, alpha, tol, terms)
+        if scores is None and (is_directed or not is_sparse):
             scores = matrices.by_elimination(matrix, sources)
             if is_directed:
-                scores.values[~matrices.reached_from(matrix, sources.any(1))] = 0
+                scores.values[~matrices.reached_from(matrix, sources.sum(1) > 0)] = 0
         if scores is None or is_directed or matrices.is_complete(matrix, scores.values):
             return scores
         return None

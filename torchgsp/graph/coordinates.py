@@ -1,7 +1,7 @@
 """Users' points, checked and brought into the range and the metric that a search needs."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -13,7 +13,7 @@ from torchgsp.engine import working_dtype
 from torchgsp.graph.search import DensePoints, Points, SparsePoints
 from torchgsp.graph.search.points import row_squares
 
-Rows = Tensor | scipy.sparse.csr_array
+Rows: TypeAlias = Tensor | scipy.sparse.csr_array
 """Finite float32 or float64 rows of a tensor, or float64 ones of a sparse array."""
 
 # Sparse rows are made dense if that takes no more elements than this, or than 16 for each entry.

@@ -13,7 +13,7 @@ from torchgsp.graph.scaling import COORDINATES, Scaling
 from torchgsp.graph.search import Copies, DensePoints, distinct_neighbours, nearest_to
 from torchgsp.graph.search.points import sample_of
 
-# These were chosen on the sets that benchmarks/features.py marks, and none is delicate.
+# These were chosen on the sets that benchmarks/features.py names.
 _COMPONENTS = 94
 _EFFECTIVE_COMPONENTS = 30
 _METRIC_NEIGHBOURS = 5
@@ -134,7 +134,8 @@ def _spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _lift_for(scores: Tensor) -> Tensor:
-    return _LIFT * scores.norm(dim=1).median().clamp(min=1e-6)
+    lengths: Tensor = scores.norm(dim=1)
+    return _LIFT * lengths.median().clamp(min=1e-6)
 
 
 def _lifted(scores: Tensor, lift: Tensor) -> Tensor:

@@ -80,7 +80,7 @@ def _load(builder: Any, pointer: Any, start: Any, count: int) -> Any:
     )
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _below(_: Any, values: Any, start: Any, limits: Any, place: Any) -> Any:
     """Return a bit for each of ``_RUN`` values that is below a limit, or below its own of many."""
 
@@ -187,7 +187,7 @@ def _square(points: Pointer, a: int, b: int, width: int) -> Any:
     return total
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _lane_squares(_: Any, points: Any, a: Any, b: Any) -> Any:
     """Add up the squared differences of ``LANES`` values. Numba's own loops start too slowly."""
 
