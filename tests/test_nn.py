@@ -301,6 +301,18 @@ def test_func_grad(layer, inputs):
         all_close([to_x, to_weights, *to_own.values()], gradients(layer, *inputs))
 
 
+def test_func_grad_with_the_graph_as_a_matrix(inputs):
+    x, edge_index, weights = inputs
+    graph, layer = tg.Graph.from_edges(edge_index, weights, 12), tg.nn.SSLFilter().to(x)
+    matrix, data = graph.adjacency(), import_pyg().data.Data
+
+    def slope(source):
+        return grad(lambda x: layer(x, source).square().sum())(x)
+
+    for source in matrix, matrix.to_dense(), graph.to_scipy(), data(x, adj_t=matrix):
+        close(slope(source), slope(graph), 1e-7)
+
+
 def test_vmap_over_signals_weights_and_ensembles(layer, inputs):
     x, edge_index, weights = inputs
     signals, many = torch.stack([x, x.flip(0), x**2], 2), torch.stack([weights, weights**2])

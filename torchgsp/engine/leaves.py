@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 Visit = Callable[[Any], Any]
@@ -57,13 +58,22 @@ def leaves_of(value: Any) -> list[Any]:
 
 def tensors_of(value: Any) -> list[Tensor]:
     """Return the leaves that are tensors."""
-    return [leaf for leaf in leaves_of(value) if isinstance(leaf, Tensor)]
+    return list(filter(_is_tensor, leaves_of(value)))
+
+
+def _is_tensor(leaf: Any) -> bool:
+    """Transforms cannot wrap every sparse layout, so a constant matrix is left where it is."""
+    is_compressed = isinstance(leaf, Tensor) and leaf.layout not in (
+        torch.strided,
+        torch.sparse_coo,
+    )
+    return isinstance(leaf, Tensor) and (leaf.requires_grad or not is_compressed)
 
 
 def with_tensors(value: Any, tensors: Iterable[Tensor]) -> Any:
     """The reverse of :func:`tensors_of`."""
     remaining = iter(tensors)
-    return map_leaves(lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf, value)
+    return map_leaves(lambda leaf: next(remaining) if _is_tensor(leaf) else leaf, value)
 
 
 def merge(members: list[Any]) -> Any:

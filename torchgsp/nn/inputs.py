@@ -41,13 +41,13 @@ def read_parts(source: Any, edge_weight: Any, batch: Any, device: torch.device) 
         edges = Edges(source.edge_index, source.edge_weight, *shape)
     elif _is_edge_index(source):
         edges = Edges(plain(source), None, None, None, False)
-    elif hasattr(source, "edge_index"):
+    elif getattr(source, "edge_index", None) is not None:
         edges = read_edges(source)
         if torch.compiler.is_dynamo_compiling():  # It cannot follow PyG's count of the nodes.
             edges = edges._replace(num_nodes=None)
     else:
         edges = _read_untraced(source)
-        edges = edges if hasattr(type(source), "to") else edges.to(device)
+        edges = edges if hasattr(source, "to") else edges.to(device)
     weights = edges.edge_weight if edge_weight is None else edge_weight
     members = edges.batch if batch is None else batch
     return Parts(
