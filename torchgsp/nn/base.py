@@ -43,6 +43,7 @@ class GraphLayer(torch.nn.Module, ABC):
         """Register a parameter, or a buffer of the same name, so that either loads the other."""
         self._initial[name] = value.detach().cpu().double().clone()
         tensor = value.detach().to(torch.get_default_device(), torch.get_default_dtype(), copy=True)
+        tensor = tensor.contiguous()  # An exported program cannot save any other.
         if learns:
             self.register_parameter(name, torch.nn.Parameter(tensor))
         else:

@@ -165,7 +165,9 @@ def _copy(tensor: Tensor) -> Tensor:
 
 def call(operator: Callable[..., tuple[Tensor, Tensor]], *inputs: Any) -> Tensor:
     """Apply a layer in a trace. An exported program may never train, so it records no tape."""
-    trains = torch.is_grad_enabled() and not torch.compiler.is_exporting()
+    from torchgsp.nn.tracing import is_exporting
+
+    trains = torch.is_grad_enabled() and not is_exporting()
     wanted = [
         k for k, t in enumerate(inputs) if trains and isinstance(t, Tensor) and t.requires_grad
     ]

@@ -9,3 +9,9 @@ from torchgsp.engine import transforms
 def is_transformed() -> bool:
     """Tell whether the trace is inside ``torch.func``, which cannot differentiate an operator."""
     return transforms.is_transformed()
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Asked directly, some versions of the compiler say yes in every trace."""
+    return torch.compiler.is_exporting()
