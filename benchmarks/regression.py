@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import time
 from functools import partial
 
 import torch
@@ -74,10 +75,36 @@ def tasks(generator):
         yield f"free field on a {name}", *masked(graph, free_field(graph, 100), 45, 100), 0
 
 
+def cost(generator):
+    """Print the processor time of regress in calls of interpolate, with 200 labels."""
+    graph = tg.generators.sensor(60_000, generator=generator)
+    values = torch.cat([graph.positions, (7 * graph.positions).sin()], 1)
+    masks = examples.random_masks(graph.num_nodes, 200, 4, generator)
+    cases = {
+        "one column": (values[:, 0], masks[:, 0]),
+        "four columns": (values, masks[:, 0]),
+        "a mask for each of four columns": (values, masks),
+    }
+    tg.regress(graph, values[:, 0], masks[:, 0])
+    for name, data in cases.items():
+        seconds = []
+        for method in tg.interpolate, tg.regress:
+            method(tg.generators.sensor(300), data[0][:300], torch.rand(data[1][:300].shape) < 0.5)
+            start = time.process_time()
+            method(graph, *data)
+            seconds.append(time.process_time() - start)
+        print(f"{name:38}{seconds[1]:8.2f} s{seconds[1] / seconds[0]:8.1f} calls")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=2027)
-    generator = torch.Generator().manual_seed(parser.parse_args().seed)
+    parser.add_argument("--cost", action="store_true", help="measure the time instead")
+    options = parser.parse_args()
+    generator = torch.Generator().manual_seed(options.seed)
+    if options.cost:
+        cost(generator)
+        return
     methods = {"regress": tg.regress}
     for part in PARTS:
         methods[f"no {part}"] = partial(tg.regress, parts=[p for p in PARTS if p != part])

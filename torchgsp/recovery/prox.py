@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
-from torchgsp.engine import working_dtype
+from torchgsp.engine import opaque, working_dtype
 from torchgsp.recovery.groups import Groups
 from torchgsp.recovery.problems import as_floats_beside, ratio
 
@@ -63,6 +63,7 @@ def project_ball(v: ArrayLike, radius: ArrayLike, dim: int | tuple[int, ...] = 0
     return (v * torch.where(norm > radius, ratio(radius, norm), 1.0)).to(v.dtype)
 
 
+@opaque
 def prox_mixed_norm(
     v: ArrayLike,
     threshold: ArrayLike,
