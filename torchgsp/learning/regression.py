@@ -25,6 +25,8 @@ _ENOUGH_HELD_OUT = 1000
 # The solves for the smooth correction, and those that only weigh it, need few digits.
 _CORRECTION_RTOL = {torch.float32: 1e-3, torch.float64: 1e-9}
 _HELD_OUT_RTOL = {torch.float32: 1e-2, torch.float64: 1e-8}
+# At those tolerances no smaller eigenvalue needs resolving, so the iterations can be in float32.
+_ROUGH_CONDITION = 1e5
 _BLOCK_ELEMENTS = 1 << 22
 
 
@@ -111,7 +113,8 @@ class _Dirichlet:
 
     def __init__(self, adjacency: Adjacency, mask: Tensor, stopping: Stopping) -> None:
         self._matrix, self._scale = adjacency.normalized(), adjacency.scale[:, None]
-        self._mask, self._stopping = mask, stopping
+        condition = _ROUGH_CONDITION if stopping.single else stopping.condition
+        self._mask, self._stopping = mask, replace(stopping, condition=condition)
         self.is_reached = adjacency.sum_over_component(mask.to(torch.int32)) > 0
         one = torch.ones((), dtype=torch.float64, device="cpu")
         self._system = System(self._matrix, 0.0, one, self.is_reached & ~mask, adjacency.scale)
