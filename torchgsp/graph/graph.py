@@ -244,15 +244,16 @@ class Graph(Guarded, FromPoints):
 
     def adjacency(self) -> Tensor:
         """Return W as torch sparse CSR, with the arrows of a directed graph, sources in rows."""
-        return export.to_csr(*self._arrows(), self.num_nodes)
+        return export.to_csr(*self._coalesced(*self._arrows()), self.num_nodes)
 
     def _arrows(self) -> tuple[Tensor, Tensor]:
-        """Return the coalesced entries of :meth:`adjacency`."""
+        """Return the entries of :meth:`adjacency` in float64, in any order and with repeats."""
         if self.directed:
-            pairs, values = self.edge_index, self.edge_weight.double()
-        else:
-            adjacency = adjacency_of(self)
-            pairs, values = self._entries(adjacency.slots, adjacency.loops.nonzero()[:, 0])
+            return self.edge_index, self.edge_weight.double()
+        adjacency = adjacency_of(self)
+        return self._entries(adjacency.slots, adjacency.loops.nonzero()[:, 0])
+
+    def _coalesced(self, pairs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         pairs, values = export.coalesce(pairs, values, self.num_nodes)
         return pairs, values.to(self.dtype)
 
@@ -270,8 +271,7 @@ class Graph(Guarded, FromPoints):
         pairs, values = self._entries(matrix.values, nodes)
         if kind == "random_walk":
             values = values / gather(adjacency.mass, pairs[0])
-        pairs, values = export.coalesce(pairs, values, self.num_nodes)
-        return export.to_csr(pairs, values.to(self.dtype), self.num_nodes)
+        return export.to_csr(*self._coalesced(pairs, values), self.num_nodes)
 
     @operation
     def lmax(self, kind: str = "combinatorial") -> Tensor:
@@ -299,10 +299,9 @@ class Graph(Guarded, FromPoints):
     @opaque
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Return :meth:`adjacency` for SciPy."""
-        matrix = self.adjacency().detach()
-        values = matrix.values().to(working_dtype(self.dtype))
-        parts = (values, matrix.col_indices(), matrix.crow_indices())
-        return scipy.sparse.csr_array(tuple(p.numpy(force=True) for p in parts), matrix.shape)
+        pairs, values = (part.numpy(force=True) for part in self._arrows())
+        matrix = scipy.sparse.csr_array((values, tuple(pairs)), (self.num_nodes,) * 2)
+        return matrix if self.dtype == torch.float64 else matrix.astype("float32")
 
     def to_sparse_tensor(self) -> Any:
         """Return :meth:`adjacency` as a ``torch_sparse.SparseTensor``; needs that package."""
@@ -328,7 +327,7 @@ class Graph(Guarded, FromPoints):
             >>> Graph.from_edges([[0, 1], [1, 2]], [1, 3]).to_networkx().edges(data="weight")
             EdgeDataView([(0, 1, 1.0), (1, 2, 3.0)])
         """
-        return export.to_networkx(self._parts(), *self._arrows())
+        return export.to_networkx(self._parts(), *self._coalesced(*self._arrows()))
 
     def to_pyg(self) -> Any:
         """Return PyG's ``Data``, or its ``Batch`` for a batch, which ``Graph(...)`` reads back.
@@ -341,7 +340,7 @@ class Graph(Guarded, FromPoints):
             >>> Graph.from_edges([[0, 1], [1, 2]], [1, 3]).to_pyg().edge_weight
             tensor([1., 1., 3., 3.])
         """
-        return export.to_pyg(self._parts(), *self._arrows())
+        return export.to_pyg(self._parts(), *self._coalesced(*self._arrows()))
 
     def __getstate__(self) -> dict[str, Any]:
         return saving.to_state(self._parts()._replace(origin=self._origin))

@@ -7,8 +7,8 @@ scaled by its diagonal, in float32, so that hubs and weak nodes cost no more tha
 
 import math
 
-import numpy as np
 import torch
+from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from torchgsp.linalg.matrix import SymmetricMatrix
@@ -34,9 +34,8 @@ class _Preconditioner:
         # The interpolant of 1 / (x + lowest) is Chebyshev iteration's, and so positive.
         lowest = max(0.25 * value / (mass + shift), 2 / _LARGEST_DEGREE**2)
         self.degree = math.ceil(2 / math.sqrt(2 * lowest))
-        series = np.polynomial.chebyshev.chebinterpolate(
-            lambda t: 1 / (t + 1 + lowest), self.degree
-        )
+        points = chebyshev.chebpts1(self.degree + 1)
+        series = chebyshev.chebfit(points, 1 / (points + 1 + lowest), self.degree)
         self._series = torch.from_numpy(series).to(structure.device).view(1, -1, 1)
 
     def __call__(self, residuals: Tensor) -> Tensor:

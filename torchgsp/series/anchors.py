@@ -5,12 +5,16 @@ distance found is the diameter once no bound exceeds it (Takes and Kosters). Eve
 all open components at once, from a peripheral node and a central one in turn.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse
 import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
+from torchgsp.checks import HOST
+from torchgsp.engine import engine_type
 from torchgsp.graph import Adjacency
 
 EXACT_NODES = 2000
@@ -24,23 +28,24 @@ def most_distant(adjacency: Adjacency, lengths: Tensor | None = None) -> tuple[T
         torch.ones_like(adjacency.weight) if lengths is None else lengths
     )
     nodes = np.argsort(components, kind="stable")
-    links: scipy.sparse.csr_array = (one_way + one_way.T)[nodes][:, nodes]
+    links: scipy.sparse.csr_array = one_way[nodes][:, nodes]
     sizes = np.bincount(components)
     pairs = np.repeat(nodes[sizes.cumsum() - sizes, None], 2, axis=1)
     diameters, owners = np.zeros(len(sizes)), np.arange(len(sizes))
     lower, upper = np.zeros(len(nodes)), np.full(len(nodes), np.inf)
 
-    is_open, rounds = sizes > 1, 0
+    is_open, rounds, search = sizes > 1, 0, _searcher(links, lengths is None)
     while is_open.any():
         if not is_open.all():
             keep = np.repeat(is_open, sizes)
             nodes, lower, upper, links = nodes[keep], lower[keep], upper[keep], links[keep][:, keep]
             owners, sizes = owners[is_open], sizes[is_open]
+            search = _searcher(links, lengths is None)
         is_central = rounds % 3 == 2
         sources = _first_largest(
             np.where(lower < upper, -lower, -np.inf) if is_central else upper, sizes
         )
-        distances = dijkstra(links, indices=sources, min_only=True)
+        distances = search(sources)
         farthest = _first_largest(distances, sizes)
         reach = distances[farthest]
         is_longer = reach > diameters[owners]
@@ -54,6 +59,21 @@ def most_distant(adjacency: Adjacency, lengths: Tensor | None = None) -> tuple[T
         is_open = may_grow & ((sizes <= EXACT_NODES) | (rounds < SWEEPS))
     device = adjacency.structure.device
     return torch.from_numpy(np.sort(pairs)).to(device), torch.from_numpy(diameters).to(device)
+
+
+def _searcher(one_way: scipy.sparse.csr_array, in_hops: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the map from some nodes to each node's distance from the nearest of them."""
+    if not in_hops:
+        links = one_way + one_way.T
+        return lambda sources: dijkstra(links, indices=sources, min_only=True)
+    ends = torch.from_numpy(np.stack(one_way.tocoo().coords)).int()
+
+    def hops(sources: np.ndarray) -> np.ndarray:
+        is_source = np.zeros(one_way.shape[0], bool)
+        is_source[sources] = True
+        return engine_type(HOST).hops(ends, torch.from_numpy(is_source)).numpy().astype(np.float64)
+
+    return hops
 
 
 def _first_largest(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
