@@ -80,8 +80,12 @@ class Pyramid:
         if not callable(smoothing):
             strength = checks.as_number(smoothing, "smoothing", graph.device)
             checks.require_positive(strength, "smoothing")
-        is_given = isinstance(levels, Sequence)
-        for kept in levels if is_given else [None] * checks.require_count(levels, "levels", 0):
+        choices: Sequence[ArrayLike | None] = (
+            levels
+            if isinstance(levels, Sequence)
+            else [None] * checks.require_count(levels, "levels", 0)
+        )
+        for kept in choices:
             current_task().reach(1 - 0.5 ** len(self.nodes))
             finer = self.graphs[-1]
             self.nodes.append(as_nodes(finer, _one_colour(finer) if kept is None else kept))
@@ -162,5 +166,4 @@ def _one_colour(graph: Graph) -> Tensor:
     low, high = (torch.as_tensor(end, device=graph.device).long() for end in forest.coords)
     # In two copies of the forest whose edges all cross over, the colours fall apart.
     ends = torch.stack([torch.cat([low, low + size]), torch.cat([high + size, high])])
-    first, second = components(ends, 2 * size).view(2, size)
-    return first < second
+    return torch.lt(*components(ends, 2 * size).view(2, size))

@@ -130,20 +130,20 @@ class Field:
         """Return roughly each station's diagonal of Q, over the mean of all stations."""
         degree, squares = self._row_sums()
         a, b, c = self.of_graph.double().mean(1)
-        own = a + b * degree + c * (degree.square() + squares)
+        own: Tensor = a + b * degree + c * (degree.square() + squares)
         return own / own.mean()
 
     def noise_variance(self) -> Tensor:
         """Return for each station the least power that the field has, which noise would have."""
         if not self.space.dimension:
-            return 1 / _slices(self.spectrum()[None]).amax(1)
+            return _slices(self.spectrum()[None]).amax(1).reciprocal()
         # This is about the highest eigenvalue of L whose eigenvector reaches the station.
         degree, squares = self._row_sums()
         highest = degree + squares / degree.where(degree > 0, 1)
         # A station with light edges varies by itself, but its instrument is no noisier for that.
         highest = highest.maximum(highest.kthvalue(math.ceil(0.9 * len(highest))).values)
-        powers = torch.linalg.vander(highest, N=3)
-        return 1 / (powers @ _slices(self.of_graph.double())).amax(1)
+        powers: Tensor = torch.linalg.vander(highest, N=3)
+        return (powers @ _slices(self.of_graph.double())).amax(1).reciprocal()
 
     def _row_sums(self) -> tuple[Tensor, Tensor]:
         """Return the sums of each station's weights, and of their squares."""

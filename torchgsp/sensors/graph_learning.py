@@ -86,7 +86,7 @@ def _candidates(rows: Tensor, is_known: Tensor, count: int) -> Structure:
         torch.cat([known, centred.square(), centred], 1),
         readings.clamp(1, _LEAST_OVERLAP),
     )
-    pairs = []
+    pairs: list[Tensor] = []
     for nodes in torch.arange(size, device=rows.device).split(max(16, _BLOCK_ELEMENTS // size)):
         current_task().reach(len(pairs) * len(nodes) / size)
         own = torch.cat([centred[nodes].square(), known[nodes], -2 * centred[nodes]], 1)

@@ -55,8 +55,8 @@ def find_plateaus(
     workers = min(count, torch.get_num_threads())
     lengths = len(arcs.heads), len(arcs.heads), size, size, size, size, size, 2 * size
     dtypes = [torch.float64] * 3 + [torch.int32] * 3 + [torch.bool, torch.int32]
-    space = (allocate((workers * n,), t, _HOST) for n, t in zip(lengths, dtypes, strict=True))
-    work = kernels.Work(*space, torch.zeros(3 * workers, dtype=torch.int64, device=_HOST))
+    space = [allocate((workers * n,), t, _HOST) for n, t in zip(lengths, dtypes, strict=True)]
+    work = kernels.Work._make([*space, torch.zeros(3 * workers, dtype=torch.int64, device=_HOST)])
     task = Task("total variation")
     while (done := int(work.cursor[2::3].sum())) < size * count:
         task.reach(done / (size * count))
