@@ -135,6 +135,11 @@ def test_a_grid_is_halved_like_a_chessboard_and_a_constant_has_no_details():
     assert torch.cat(details).abs().max() < 1e-8
 
 
+def test_a_star_is_halved_too():
+    pyramid = Pyramid(tg.Graph.from_edges([[0] * 39, range(1, 40)]), 3)
+    assert [graph.num_nodes for graph in pyramid.graphs] == [40, 20, 10, 5]
+
+
 def test_gradients_of_the_pyramid(device):
     graph = random_graph(12, 30).to(device)
 

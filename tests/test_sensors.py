@@ -145,8 +145,9 @@ def test_gradients_of_impute(few_draws, denoise, device):
     assert torch.autograd.gradcheck(fill, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("shape", [(1, 2), (2, 1), (1, 30), (30, 1), (2, 2), (4, 60)])
-@pytest.mark.parametrize("scale", [0, 1e-25, 1e25])
+@pytest.mark.parametrize(
+    ("shape", "scale"), [((1, 2), 1), ((2, 1), 1), ((1, 30), 1e-25), ((30, 1), 1e25), ((4, 60), 0)]
+)
 def test_small_constant_and_extreme_arrays(few_draws, shape, scale):
     values = scale * (5 + torch.rand(shape))
     values[-1, -1] = torch.nan

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
 from torchgsp.engine import gather, opaque, scatter_sum, working_dtype
+from torchgsp.engine.indexing import inverse_permutation
 from torchgsp.engine.searches import components
 from torchgsp.graph import Graph, adjacency_of, as_columns, as_finite_signal, require_graph
 from torchgsp.linalg import Stopping
@@ -34,7 +35,7 @@ class PyramidCoefficients(NamedTuple):
 class Pyramid:
     """A signal as a coarse version on a small graph, and the details at each finer level.
 
-    Each level keeps about half of the nodes, and joins them by :func:`kron_reduce`. From a signal
+    Each level keeps half of the nodes, and joins them by :func:`kron_reduce`. From a signal
     ``x`` on one level, the next gets ``(I + smoothing L)⁻¹ x`` at the kept nodes. The detail is
     ``x`` less the harmonic interpolation of those values, so synthesis restores ``x`` exactly.
     Both are differentiable in the signal, the weights and the smoothing.
@@ -42,7 +43,7 @@ class Pyramid:
     Args:
         graph: The finest graph. Build a new pyramid when its weights change.
         levels: How many times to reduce it, or for each time the nodes to keep, numbered as in the
-            graph before. By default they are one colour of a maximum spanning tree.
+            graph before. By default they follow one colour of a maximum spanning tree.
         smoothing: The number above, or any response for :func:`spectral_filter`.
         epsilon: Interpolate with ``L + epsilon I``, which draws the values towards zero.
         sparsify: As for :func:`kron_reduce`. Without it, the small graphs are nearly complete.
@@ -88,7 +89,7 @@ class Pyramid:
         for kept in choices:
             current_task().reach(1 - 0.5 ** len(self.nodes))
             finer = self.graphs[-1]
-            self.nodes.append(as_nodes(finer, _one_colour(finer) if kept is None else kept))
+            self.nodes.append(as_nodes(finer, _half(finer) if kept is None else kept))
             self.graphs.append(kron_reduce(finer, self.nodes[-1], sparsify=sparsify, samples=2))
 
     @opaque
@@ -154,6 +155,15 @@ class Pyramid:
 
 def _stopping(x: Tensor) -> Stopping:
     return Stopping.for_user(working_dtype(x.dtype), None, None)
+
+
+def _half(graph: Graph) -> Tensor:
+    """Mark half of each component: one colour, with nodes added or dropped by their degree."""
+    adjacency = adjacency_of(graph).detached()
+    own, order = adjacency.components(), adjacency.degree.argsort(descending=True, stable=True)
+    order = order[(2 * own + ~_one_colour(graph))[order].argsort(stable=True)]
+    sizes = own.bincount()
+    return inverse_permutation(order) < (sizes.cumsum(0) - sizes // 2)[own]
 
 
 def _one_colour(graph: Graph) -> Tensor:

@@ -80,8 +80,10 @@ class Noise(NamedTuple):
     def draw(cls, laplacian: Laplacian, like: Tensor) -> "Noise":
         """Draw arrays of the shape of ``like``."""
         structure, size, normal = laplacian.structure, len(like), Normal(like)
-        roots = laplacian.weights.sqrt().to(like.dtype)[:, None]
-        rough, (low, high) = like.new_empty(size, like[0].numel()), structure.ends
+        # Devices list a node's edges in different orders.
+        order = (structure.ends[0].long() * size + structure.ends[1]).argsort()
+        roots = laplacian.weights[order].sqrt().to(like.dtype)[:, None]
+        rough, (low, high) = like.new_empty(size, like[0].numel()), structure.ends[:, order]
         for part in rough.split(max(16, _EDGE_VALUES // max(1, len(roots))), 1):
             flow = normal(len(roots), part.shape[1]).mul_(roots)
             part.copy_(scatter_sum(flow, low, size).sub_(scatter_sum(flow, high, size)))
