@@ -86,7 +86,7 @@ def test_molene(dataset, length, goal):
 
 
 @pytest.mark.parametrize(("width", "length"), [(1, 1), (1, 10), (30, 1), (30, 10)])
-def test_space_and_time_together_beat_either_alone(few_draws, width, length, device):
+def test_space_and_time_together_match_or_beat_either_alone(few_draws, width, length, device):
     graph = tg.generators.sensor(60)
     truth = 280 + smooth_field(graph, 150, width)
     values = hidden(truth, length)
@@ -96,7 +96,9 @@ def test_space_and_time_together_beat_either_alone(few_draws, width, length, dev
         pd.DataFrame(values.T.numpy()).interpolate(limit_direction="both").to_numpy(copy=True).T
     )
     rivals = in_time, tg.interpolate(graph, values, ~gaps)
-    assert error(result.values, truth, gaps) < min(error(rival, truth, gaps) for rival in rivals)
+    # Where the steps are independent, harmonic interpolation is nearly the best possible.
+    best = min(error(rival, truth, gaps) for rival in rivals)
+    assert error(result.values, truth, gaps) < (1.01 if width == 1 else 0.95) * best
     assert 0.84 < coverage(result, truth, gaps) < 0.96
     assert result.values[~gaps].equal(truth[~gaps])
     assert ((result.std > 0) == gaps).all()

@@ -25,7 +25,7 @@ def by_cvxpy(graph, y, lam, mask):
 GRAPHS = {
     "scattered": lambda: random_graph(60, 70),
     "wide weights": lambda: random_graph(60, 200, decades=8),
-    "grid": lambda: tg.generators.grid(8, 8).to(torch.float64),
+    "grid": lambda: tg.generators.grid(12, 12).to(torch.float64),
     "hubs": lambda: tg.generators.barabasi_albert(50, 2).to(torch.float64),
 }
 
