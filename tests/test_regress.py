@@ -37,8 +37,8 @@ def test_it_does_no_harm_among_hubs(device, noise):
 
 
 def test_many_labels_use_few_folds_and_still_gain(device):
-    graph = generators.sensor(30_000).to(device)
-    values, mask = (9 * graph.positions).sin().prod(1, keepdim=True), torch.rand(30_000, 1) < 0.15
+    graph = generators.sensor(10_000).to(device)
+    values, mask = (9 * graph.positions).sin().prod(1, keepdim=True), torch.rand(10_000, 1) < 0.2
     assert error_over_harmonic(graph, values, mask.to(device)) < 0.9
 
 

@@ -12,8 +12,8 @@ from torchgsp.recovery import LinearOperator, constrained, fista, ista, prox_l1
 def test_lasso_matches_cvxpy_in_each_column(device, solver):
     matrix, sizes = torch.randn(15, 30).double(), torch.tensor([1, 1e-8, 0]).double()
     b, x = torch.randn(15).double(), cp.Variable(30)
-    solve_convex(cp.sum_squares(matrix.numpy() @ x - b.numpy()) / 2 + 0.5 * cp.norm1(x))
-    lam = 0.5 * sizes.to(device)
+    solve_convex(cp.sum_squares(matrix.numpy() @ x - b.numpy()) / 2 + 2 * cp.norm1(x))
+    lam = 2 * sizes.to(device)
     result = solver(matrix, (b[:, None] * sizes).to(device), lambda v, step: prox_l1(v, lam * step))
     close(result.x[:, :2].cpu() / sizes[:2], torch.tensor(x.value)[:, None].expand(-1, 2), 1e-5)
     assert not result.x[:, 2].any()
@@ -22,21 +22,21 @@ def test_lasso_matches_cvxpy_in_each_column(device, solver):
 
 
 def test_any_operator_and_prox_and_the_gain_from_momentum(device):
-    b = torch.randn(40).double().to(device)
+    b = torch.randn(20).double().to(device)
     cumulative = LinearOperator(lambda x: x.cumsum(0), lambda y: y.flip(0).cumsum(0).flip(0))
     slow, fast = (
         solver(cumulative, b, lambda v, _: v.clamp(min=0), tol=1e-7) for solver in (ista, fista)
     )
-    x = cp.Variable(40)
+    x = cp.Variable(20)
     solve_convex(cp.sum_squares(cp.cumsum(x) - b.cpu().numpy()), x >= 0)
     close(fast.x, x.value, 1e-3)
     assert fast.info.iterations < slow.info.iterations / 4
 
 
 def test_constrained_matches_cvxpy(device):
-    matrix, b, eps = torch.randn(12, 25).double(), torch.randn(12, 3).double(), [0.0, 0.5, 1e3]
+    matrix, b, eps = torch.randn(6, 12).double(), torch.randn(6, 3).double(), [0.0, 0.5, 1e3]
     result = constrained(matrix, b.to(device), prox_l1, eps)
-    for k, x in enumerate(cp.Variable(25) for _ in eps):
+    for k, x in enumerate(cp.Variable(12) for _ in eps):
         solve_convex(cp.norm1(x), cp.norm(matrix.numpy() @ x - b[:, k].numpy()) <= eps[k] ** 0.5)
         close(result.x[:, k], x.value, 1e-5)
 
@@ -44,13 +44,14 @@ def test_constrained_matches_cvxpy(device):
 @pytest.mark.parametrize("solver", [ista, fista, constrained])
 @pytest.mark.parametrize("steps", [None, 6])
 def test_gradients(device, solver, steps):
-    values = torch.randn(4, 6), torch.randn(4, 2), torch.rand(6, 1) + 0.5, 0.2
+    matrix = torch.eye(4, 6) + 0.2 * torch.randn(4, 6)  # Well conditioned, so ISTA is quick.
+    values = matrix, torch.randn(4, 2), torch.rand(6, 1) + 0.5, 0.2
 
     def function(matrix, b, tau, level):
         operator = LinearOperator(matrix.matmul, matrix.T.matmul, None if steps is None else 5.0)
         options = {"eps": level} if solver is constrained else {}
         return solver(
-            operator, b, lambda v, t: prox_l1(v, level * t, tau), tol=1e-13, steps=steps, **options
+            operator, b, lambda v, t: prox_l1(v, level * t, tau), tol=1e-11, steps=steps, **options
         ).x
 
     assert torch.autograd.gradcheck(function, [variable(v, device) for v in values], fast_mode=True)

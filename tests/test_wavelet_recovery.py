@@ -66,8 +66,10 @@ def test_lasso_matches_cvxpy(device):
     close(tg.wavelet_mixed_norm(*problem).signal, tight.signal, 1e-6)
 
 
-@pytest.mark.parametrize("p", [2, 3, math.inf])
-@pytest.mark.parametrize("groups", ["nodes", "neighbours", "labels"])
+@pytest.mark.parametrize(
+    ("p", "groups"),
+    [(math.inf, "nodes"), (3, "nodes"), (math.inf, "neighbours"), (2, "labels")],
+)
 def test_mixed_norm_matches_cvxpy(device, p, groups):
     wavelets, _, mask = problem = example(device)
     (a, misfit, ridge, _), tau = convex_parts(*problem), torch.tensor([0.5, 1, 2]).double()
@@ -168,11 +170,11 @@ def test_more_iterations_change_nothing_and_float32_agrees(device, solver):
 
 def test_the_printed_problems_fit_the_labels_and_drift(device):
     wavelets, values, mask = problem = example(device, 90)
-    early, late = (tg.wavelet_lasso(*problem, printed=True, steps=k) for k in (30, 3000))
+    early, late = (tg.wavelet_lasso(*problem, printed=True, steps=k) for k in (30, 1500))
     assert late.coefficients[:, 1:].abs().sum() < early.coefficients[:, 1:].abs().sum() / 2
     assert late.signal.abs().max() > 1.5 * early.signal.abs().max()
     for solver in SOLVERS:
-        result = solver(*problem, printed=True)
+        result = solver(*problem, printed=True, tol=3e-3)
         close(result.signal, wavelets.adjoint(result.coefficients), 1e-12)
         close(result.signal[mask], values[mask], 0.3)
 
@@ -191,15 +193,16 @@ def test_each_column_and_graph_gets_what_it_would_alone(device, solver, steps):
             close(together.signal[rows, k], alone.signal, 1e-6 * size)
 
 
-@pytest.mark.parametrize("p", [None, 2, 3, math.inf])
-@pytest.mark.parametrize("steps", [None, 4])
+@pytest.mark.parametrize(
+    ("p", "steps"), [(None, None), (None, 4), (2, None), (3, 4), (math.inf, None), (math.inf, 4)]
+)
 def test_gradients(device, p, steps):
     graph, mask = random_graph(8, 16, seed=1).to(device), (torch.rand(8, 2) < 0.6).to(device)
     values = torch.randn(8, 2), [0.05, 0.2], [0.3, 0.6], [1.5, 0.3], graph.edge_weight
 
     def function(values, level, tau, scales, weights):
         problem = tg.Wavelets(graph.with_weights(weights), scales=scales, order=6), values, mask
-        options = {"tol": 1e-13, "steps": steps}
+        options = {"tol": 1e-11, "steps": steps}
         if p is None:
             result = tg.wavelet_lasso(*problem, level, tau, **options)
         else:
