@@ -99,6 +99,7 @@ def test_a_compiled_step_builds_and_solves_no_more_than_an_eager_one(monkeypatch
     assert not operators._tapes
 
 
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # In older torch.export.
 def test_a_model_exports_saves_and_loads(model, device):
     edges = Dim("edges")
     shapes = {0: Dim("nodes")}, ({1: edges}, {0: edges})

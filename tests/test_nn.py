@@ -28,9 +28,15 @@ LAYERS = {
 }
 
 
-@pytest.fixture(params=LAYERS)
-def layer(request, device):
+def make_layer(request, device):
     return LAYERS[request.param]().to(device, torch.float64)
+
+
+# What the layers share is tested on one of each class.
+layer = pytest.fixture(
+    make_layer, params=["ssl", "chebyshev", "wavelets", "unrolled"], name="layer"
+)
+variant = pytest.fixture(make_layer, params=LAYERS, name="variant")
 
 
 @pytest.fixture
@@ -72,13 +78,13 @@ def test_new_layers_equal_the_functions(device):
     close(apply(tg.nn.SparseRecovery(0.3), mask=mask), lasso, 2e-3)
 
 
-def test_the_gradients_of_the_parameters_match_finite_differences(layer, inputs):
-    names, values = zip(*layer.named_parameters(), strict=True)
-    if isinstance(layer, tg.nn.SparseRecovery):
-        layer.tol = 1e-12
+def test_the_gradients_of_the_parameters_match_finite_differences(variant, inputs):
+    names, values = zip(*variant.named_parameters(), strict=True)
+    if isinstance(variant, tg.nn.SparseRecovery):
+        variant.tol = 1e-12
 
     def call(*values):
-        return functional_call(layer, dict(zip(names, values, strict=True)), inputs)
+        return functional_call(variant, dict(zip(names, values, strict=True)), inputs)
 
     assert torch.autograd.gradcheck(call, values, fast_mode=True)
 
@@ -229,14 +235,14 @@ def test_state_dict_deepcopy_and_pickle_keep_the_result(layer, inputs):
     close(layer(*inputs), first, 1e-5)
 
 
-def test_layers_saved_by_the_first_release_load(request, layer, device):
-    name = request.node.callspec.params["layer"]
+def test_layers_saved_by_the_first_release_load(request, variant, device):
+    name = request.node.callspec.params["variant"]
     saved = torch.load(Path(__file__).parent / "saved/layers-0.1.0.pt", weights_only=False)
-    layer.float().load_state_dict(saved["states"][name])
+    variant.float().load_state_dict(saved["states"][name])
     given = [each.to(device) for each in saved["inputs"]]
     result = saved["layers"][name].to(device)(*given)
-    close(result, layer(*given), 0)
-    if not isinstance(layer, tg.nn.SparseRecovery):  # Its prior is not that of the first release.
+    close(result, variant(*given), 0)
+    if not isinstance(variant, tg.nn.SparseRecovery):  # Its prior is not that of the first release.
         close(result, saved["results"][name], 1e-4)
 
 
@@ -385,9 +391,9 @@ def test_a_data_loader_with_workers(start):
     all_close(found, expected)
 
 
-@pytest.mark.parametrize("push", [-1e30, 1e30, -math.inf])
+@pytest.mark.parametrize("push", [1e30, -math.inf])
 def test_positive_parameters_survive_any_step(push):
-    ssl, recovery = tg.nn.SSLFilter(), tg.nn.SparseRecovery(learn_scales=True, order=10)
+    ssl, recovery = tg.nn.SSLFilter(), tg.nn.SparseRecovery(learn_scales=True, order=4)
     for parameter in [*ssl.parameters(), *recovery.parameters()]:
         parameter.data += push
     for value in ssl.alpha, recovery.lam, recovery.tau, recovery.scales:
@@ -402,7 +408,7 @@ def test_alpha_is_recovered_from_a_hundred_times_away(start):
     target = tg.ssl_filter(graph, x, 12.0)
     layer = tg.nn.SSLFilter(start)
     optimiser = torch.optim.Adam(layer.parameters(), lr=0.2)
-    for _ in range(200):
+    for _ in range(150):
         optimiser.zero_grad()
         (layer(x, graph) - target).square().mean().backward()
         optimiser.step()

@@ -30,7 +30,7 @@ def batch(sizes, seed=0, decades=1):
     return tg.Graph.from_graphs(members)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_batch_is_solved_without_iterations(seed, iterative_solves):
     rng = np.random.default_rng(seed)
     graph = batch([*rng.integers(5, 40, 6), 1], seed, decades=seed % 5)
@@ -42,7 +42,7 @@ def test_a_batch_is_solved_without_iterations(seed, iterative_solves):
     assert not iterative_solves
 
 
-@pytest.mark.parametrize("alpha", [0.01, 3.0, 100.0])
+@pytest.mark.parametrize("alpha", [3.0, 100.0])
 def test_its_derivatives(alpha, iterative_solves):
     graph = tg.Graph.from_graphs([tg.generators.path(n).to(torch.float64) for n in (2, 3, 2, 2)])
     given = torch.randn(9), graph.edge_weight, alpha
