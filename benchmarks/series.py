@@ -25,6 +25,7 @@ def main():
             rates = "".join(f"{n_walks * length / seconds(call) / 1e6:9.1f}" for call in calls)
             print(f"  {name:15}{n_walks:7,} walks{rates}")
 
+    torch.manual_seed(0)
     print("Roughness of 200 walks of 5,000 steps, pooled: Eq. (4), and the permutation")
     for name, graph in [
         ("directed cycle of 20", tg.generators.cycle(20, directed=True)),

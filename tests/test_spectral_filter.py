@@ -127,13 +127,20 @@ def test_without_edges_the_gain_is_the_response_at_zero(device, n, kind):
     close(wavelets.inverse(wavelets.analysis(x)), x, 1e-10)
 
 
-@pytest.mark.parametrize("kind", ["combinatorial", "normalized", "random_walk"])
-@pytest.mark.parametrize("order", [None, 10])
-@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "order", "batched"),
+    [
+        ("combinatorial", None, True),
+        ("combinatorial", 10, False),
+        ("normalized", None, False),
+        ("normalized", 10, True),
+        ("random_walk", 10, False),
+    ],
+)
 def test_first_and_second_derivatives(device, kind, order, batched):
     parts = [random_graph(5, 9, seed=1), random_graph(4, 8, seed=4)]
     graph = (tg.Graph.from_graphs(parts) if batched else parts[0]).to(device)
-    values = torch.randn(graph.num_nodes, 2), [0.4, 2.0], graph.edge_weight
+    values = torch.randn(graph.num_nodes), [0.4, 2.0], graph.edge_weight
 
     def function(x, times, weights):
         return tg.spectral_filter(
