@@ -130,7 +130,7 @@ def _iterate(
         return zeros, null
     values, vectors = lowest_modes(adjacency.laplacian(laplacian), null, count - known, rtol)
     # Rounding may leave equal eigenvalues out of order.
-    return torch.cat([zeros, values.cummax(0).values]), torch.cat([null, vectors], 1)
+    return torch.cat([zeros, values.sort().values]), torch.cat([null, vectors], 1)
 
 
 def _dense(matrix: SymmetricMatrix) -> Tensor:
