@@ -80,11 +80,10 @@ def regress(
     if fits := int(fold.max()):
         loose = replace(stopping, rtol=_HELD_OUT_RTOL[dtype])
         width = max(1, _BLOCK_ELEMENTS // (len(known) * fits))
+        columns = [slice(start, start + width) for start in range(0, known.shape[1], width)]
         blocks = [
-            _held_out(adjacency, *block, fits, loose, smooths)
-            for block in zip(
-                *(part.split(width, 1) for part in (harmonic, mask, fold)), strict=True
-            )
+            _held_out(adjacency, harmonic[:, own], mask[:, own], fold[:, own], fits, loose, smooths)
+            for own in columns
         ]
         harmonic, smooth = (
             torch.where(fold > 0, torch.cat(left_out, 1), full)

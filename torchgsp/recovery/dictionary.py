@@ -58,7 +58,7 @@ class Block:
         (steps, filters), falling_gains = gains.shape[:2], gains.flip(0)
         rising, falling = recurrence_scalars(steps - 1, engine.device)
         zero, *pair = engine.empty(3, self.width, dtype).zero_()
-        terms = [pair[k % 2] for k in range(steps)]
+        terms: list[Tensor] = [pair[k % 2] for k in range(steps)]
         outputs = engine.empty(filters, self.width, dtype)
 
         def forward(a: Tensor) -> Tensor:

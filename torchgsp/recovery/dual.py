@@ -102,12 +102,16 @@ def _ascend_by_blocks(
     nu, optimality, iterations = dual.b.new_empty(dual.b.shape), [], 0
     for columns, width in engine.split(count, _COPIES * filters * nu.element_size()):
         block = dictionary.Block(engine, columns, width)
-        own = Dual(
-            block.operator(matrix, bank, nu.dtype),
-            dual.penalty.on(block, count),
-            *map(block.load, (dual.centre, dual.b, dual.mask)),
-            *(block.load_columns(part, 1) for part in (dual.level, dual.bound, dual.size)),
-            dual.is_constrained,
+        own = replace(
+            dual,
+            operator=block.operator(matrix, bank, nu.dtype),
+            penalty=dual.penalty.on(block, count),
+            centre=block.load(dual.centre),
+            b=block.load(dual.b),
+            mask=block.load(dual.mask),
+            level=block.load_columns(dual.level, 1),
+            bound=block.load_columns(dual.bound, 1),
+            size=block.load_columns(dual.size, 1),
         )
         solution, info = _ascend(own, limits)
         engine.unload(solution, nu, columns)
