@@ -105,7 +105,7 @@ class CellIndex:
 
         is_narrow = points.width <= _DESCENT_DIMENSIONS and count <= _DESCENT_LENGTH
         if is_narrow and has_kernels(points.rows) and 3 * _VISITS_A_DESCENT < visits <= most:
-            for found in self._descents(visits // _VISITS_A_DESCENT, count + 1):
+            for found in self._descents(visits // _VISITS_A_DESCENT, count + 3):
                 if is_enough(ranked(points, sample, points, found[sample], count)):
                     return ranked(self._rough, points.indices(), self._rough, found, count)
 
