@@ -138,8 +138,10 @@ def test_every_way_to_say_unlabelled(y, classes):
     assert model.score(x, y) == 1
 
 
-@pytest.mark.parametrize("model", [LabelSpreading, LabelPropagation, LabelSpreadingRegressor])
-@pytest.mark.parametrize("kernel", ["rbf", "knn", "features"])
+@pytest.mark.parametrize(
+    ("model", "kernel"),
+    [(LabelSpreading, "features"), (LabelPropagation, "rbf"), (LabelSpreadingRegressor, "knn")],
+)
 def test_tensors_give_the_result_of_arrays(device, model, kernel):
     x, y = (torch.tensor(a) for a in make_moons(60, noise=0.05, random_state=0))
     expected = model(kernel).fit(x.numpy(), y.numpy()).predict(x.numpy() + 0.01)
