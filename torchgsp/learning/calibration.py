@@ -73,7 +73,8 @@ class Calibration(NamedTuple):
             self._gaps(scores), traits, self.parameters[None].to(scores)
         )
         weights *= (1 - doubt) / weights.sum(1, keepdim=True)
-        return weights.add_(doubt / scores.shape[1])
+        result: Tensor = weights.add_(doubt / scores.shape[1])
+        return result
 
     def _gaps(self, scores: Tensor) -> Tensor:
         """Return ``log g``, which is all but minus infinity for the best class."""

@@ -79,7 +79,7 @@ class Tuned(NamedTuple):
 
 class _Trial(NamedTuple):
     cost: float
-    index: int
+    alpha_index: int
     shape: Shape
     adjacency: Adjacency
     solved: Solved
@@ -113,18 +113,21 @@ def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned 
                 break
             best = trial
 
-    weights, scores = best.decision.weigh(best.index)
+    weights, scores = best.decision.weigh(best.alpha_index)
     weights = weights.to(graph.device) / best.solved.class_masses
     settings = {
-        "alpha": alphas[best.index],
+        "alpha": alphas[best.alpha_index],
         "sigma": SIGMA,
         "class_weight": weights / weights.max(),
     }
     if not reweighting.is_fixed:
         settings["edge_weight"] = reweighting.edge_weight(best.shape)
-    is_resolved = best.decision.scores.is_resolved[best.index]
+    is_resolved = best.decision.scores.is_resolved[best.alpha_index]
     rows = is_resolved.nonzero()[:, 0].to(graph.device)
-    nodes, totals = sources.nodes[validation.held_out[rows]], best.solved.total_scores(best.index)
+    nodes, totals = (
+        sources.nodes[validation.held_out[rows]],
+        best.solved.total_scores(best.alpha_index),
+    )
     held_out = nodes, truth[is_resolved], scores[is_resolved], totals[rows]
     return Tuned(settings, *held_out, best.adjacency, validation, best.solved, alphas)
 

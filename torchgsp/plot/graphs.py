@@ -1,10 +1,12 @@
 """A signal, drawn on its graph."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 
 from torchgsp import checks
 from torchgsp.checks import ArrayLike
@@ -76,11 +78,12 @@ def signal(
     # In 3-D, matplotlib drops a point whose value is NaN, so the values come afterwards.
     is_finite = np.isfinite(numbers)
     filler = numbers[is_finite.argmax()] if is_finite.any() else 0.0
-    nodes = ax.scatter(*points.T, c=np.where(is_finite, numbers, filler), **style)
+    scatter: Callable[..., PathCollection] = ax.scatter  # With two coordinates, or three.
+    nodes = scatter(*points.T, c=np.where(is_finite, numbers, filler), **style)
     nodes.set_array(np.ma.masked_invalid(numbers))
     if highlight is not None:
         circled = points[checks.as_tensor(highlight, "highlight").numpy(force=True)]
-        ax.scatter(*circled.T, s=25 + 2 * area, facecolors="none", edgecolors="black", zorder=3)
+        scatter(*circled.T, s=25 + 2 * area, facecolors="none", edgecolors="black", zorder=3)
     if colorbar and not are_classes:
         ax.figure.colorbar(nodes, ax=ax, shrink=0.8)
     ax.set_aspect("equal", adjustable="datalim" if dimensions == 2 else "box")
