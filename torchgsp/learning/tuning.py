@@ -24,7 +24,8 @@ _NUM_ALPHAS = 6
 _EVIDENCE = 1.3
 # Fewer, where the solve is repeated for other weights.
 _FOLDS, _FOLDS_WITH_WEIGHTS = 8, 6
-_FEWEST_COLUMNS = 32
+# With few labels, each one that a fold hides is missed.
+_FEW_LABELS, _FEWEST_COLUMNS = 128, 32
 _ENOUGH_HELD_OUT = 1000
 
 
@@ -92,7 +93,9 @@ def search(graph: Graph, sources: Sources, features: ArrayLike | None) -> Tuned 
     reweighting, width = Reweighting(graph, features, sources), len(sources.classes)
     if width < 2:
         return None
-    folds = max(_FOLDS if reweighting.is_fixed else _FOLDS_WITH_WEIGHTS, _FEWEST_COLUMNS // width)
+    folds = _FOLDS if reweighting.is_fixed else _FOLDS_WITH_WEIGHTS
+    if len(sources.nodes) <= _FEW_LABELS:
+        folds = max(folds, _FEWEST_COLUMNS // width)
     validation = Validation(sources, graph.num_nodes, folds, _ENOUGH_HELD_OUT)
     truth, counts = validation.truth.cpu(), validation.counts.cpu()
     alphas, penalties = _alphas(graph.num_nodes, len(sources.nodes), width)
