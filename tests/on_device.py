@@ -120,14 +120,14 @@ def test_a_solve_waits_three_times(monkeypatch, graph, is_geometric):
 
 
 @pytest.mark.parametrize("labelled", [range(NODES), [0, 15, 30, 45, 60, 75, 90, 105, 120, 135]])
-def test_classify_waits_three_times_a_round(monkeypatch, graph, labelled):
+def test_classify_waits_twice_a_round(monkeypatch, graph, labelled):
     labels = sparse_labels(NODES, labelled, [k % 2 for k in labelled]).to(DEVICE)
     rounds, solve = [], shares.solve
     monkeypatch.setattr(shares, "solve", lambda *a, **k: rounds.append(None) or solve(*a, **k))
     waits = count(lambda: tg.classify(graph, labels, 0.02))[0]
     assert (len(rounds) > 2) == (len(labelled) < NODES)
-    # Besides, the labels and the weights are read, and later rounds need one search.
-    assert waits <= (4 if len(rounds) == 2 else 3 * len(rounds) // 2 + 5)
+    # `rounds` covers two calls. Labels and weights are read too, and later rounds need a search.
+    assert waits <= len(rounds) + (2 if len(rounds) == 2 else 7)
 
 
 def test_an_iteration_of_the_lasso_does_not_wait(graph):

@@ -39,7 +39,7 @@ class ShardedGraph(Graph):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError(NOT_FOR_SHARDS)
 
-    _parts = adjacency = laplacian = _refuse
+    _parts = _arrows = adjacency = laplacian = _refuse
 
     def __deepcopy__(self, _: Any) -> Self:
         return self._holding(

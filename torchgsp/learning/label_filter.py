@@ -76,7 +76,8 @@ def ssl_filter(
         graph: The graph.
         y: The signal, ``(N, ...)``.
         alpha: The strength of the smoothing, from 0 to 1e10: a number, or one for each column.
-        sigma: 0.5 gives the normalised Laplacian, 1 the standard one, and 0 PageRank.
+        sigma: 0.5 gives the normalised Laplacian, 1 the standard one, and 0 PageRank. Only 1 keeps
+            a constant signal constant, so use it for measurements; 0 keeps each column's sum.
         rtol: The relative residual that each column of each graph must reach. The default is 1e-5
             in float32 and 1e-10 in float64, or the rounding error of float64 if that is larger.
         initial: A guess at the result, such as that for a nearby ``alpha``.
