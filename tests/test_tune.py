@@ -59,7 +59,17 @@ def test_poisson_learning_centres_the_shares_of_the_filter(decades, alpha):
     centred = scores / scores.sum(1, keepdim=True) - y.sum(0) / 5
     spread = exact.degree @ centred.amax(1) / exact.degree.sum()
     found = tg.classify(graph, labels, alpha, method="poisson").probabilities
-    close(found, (3 * centred / spread).softmax(1), 2e-3)
+    close(found, (3 * centred / spread).softmax(1), 1e-3)
+
+
+def test_poisson_learning_is_right_along_a_tail_without_labels():
+    tail = torch.stack([torch.arange(4999, 5149), torch.arange(5000, 5150)])
+    graph = tg.Graph.from_edges(torch.cat([torch.randint(5000, (2, 50_000)), tail], 1))
+    labels = sparse_labels(5150, range(6), [0, 1, 2] * 2)
+    found = tg.classify(graph, labels, method="poisson").probabilities
+    shares = tg.classify(graph.to(torch.float64), labels, 1e5, 0.0).probabilities - 1 / 3
+    degree = graph.degree.double()
+    close(found, (3 * shares * degree.sum() / (degree @ shares.amax(1))).softmax(1), 1e-3)
 
 
 def test_balance_weighs_labels_by_their_class():

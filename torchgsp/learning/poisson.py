@@ -6,7 +6,7 @@ component is centred on its own labels: centring on all of them leaves a disconn
 system without a solution.
 
 At a large α, ``V`` is a constant on each component plus a small variation. The constant is known,
-so solving for the variation alone needs no more digits than the result has.
+so only the variation is solved for, which takes fewer digits.
 """
 
 import math
@@ -29,10 +29,8 @@ _TYPICAL_LOGIT = 3.0
 _ALPHAS = (1e3, 1e6)
 # Where V falls below this share of its constant, the two parts cancel, and digits are lost.
 _LEAST_LEVEL = 0.05
-_RTOL = {torch.float32: 5e-5, torch.float64: 1e-11}
-# A weak link hides the error behind it from the residual. Weights may differ this much for free.
-_EVEN_WEIGHTS = 30.0
-_LEAST_RTOL = 1e-13
+# No row's error is above the largest of D^-1 R, and the variation is about 1 / α of the sources.
+_RTOL = {torch.float32: 1e-9, torch.float64: 1e-13}
 # Without the constant, the condition number is the graph's own, and seldom above this.
 _CONDITION = 1e5
 
@@ -66,12 +64,6 @@ def _is_connected(adjacency: Adjacency) -> bool:
     ones = torch.ones_like(adjacency.mass)
     structure = adjacency.structure
     return not structure.any(adjacency.sum_over_component(ones) < structure.total_nodes)
-
-
-def _weight_range(adjacency: Adjacency) -> float:
-    weights, peak = adjacency.weight, adjacency.structure.peak
-    inverses = torch.where(weights > 0, weights.reciprocal(), 0)
-    return float(peak(adjacency.slots).clamp(min=0) * peak(inverses).clamp(min=0))
 
 
 def poisson_probabilities(
@@ -111,23 +103,21 @@ def _from_variation(
     """
     (nodes, columns, classes, _), scale = labels.sources, adjacency.scale
     unit, constant = scale / adjacency.structure.peak(scale), labels.totals.sum(1) / volumes
-    excess = max(1.0, adjacency.constant(_weight_range) / _EVEN_WEIGHTS)
-    rtol = max(_RTOL[dtype] / excess, _LEAST_RTOL)
-    dtype = dtype if excess < _EVEN_WEIGHTS else torch.float64
-    stopping = Stopping(rtol, _CONDITION, single=dtype == torch.float32)
+    single = dtype == torch.float32
+    stopping = Stopping(_RTOL[dtype], _CONDITION, single, weight=scale.detach(), max_norm=True)
     sent = labels.strengths * gather(unit, nodes)
     is_own = columns[:, None] == torch.arange(len(classes), device=nodes.device)
     rows = is_own.double() - normalise(gather(labels.totals.expand(len(scale), -1), nodes))
     rows[:, 0] = 1
-    rhs = scale.new_zeros((len(scale), len(classes)), dtype=dtype)
+    rhs = scale.new_zeros((len(scale), len(classes)))
     rhs[:, 0] = -constant * adjacency.mass * unit
-    rhs[nodes] = gather(rhs, nodes) + (rows * sent[:, None]).to(dtype)
+    rhs[nodes] = gather(rhs, nodes) + rows * sent[:, None]
 
     x = solve(System(adjacency.normalized(), 1.0, alpha, scale=scale), rhs, stopping).x
     factors = scale / (unit / scale * constant.where(constant > 0, 1.0))
     levels = 1 + x[:, 0] * factors
     if adjacency.structure.any(levels < _LEAST_LEVEL):
         return None
-    centred = x * (factors / levels).to(dtype)[:, None]
+    centred = x * (factors / levels)[:, None]
     centred[:, 0] = -centred[:, 1:].sum(1)
     return centred
