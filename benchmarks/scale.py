@@ -22,10 +22,10 @@ def lattice(size, degree, device):
     return torch.cat(pairs, 1)
 
 
-def figures(function, device):
+def figures(function, device, columns):
     """Return seconds, megabytes and steps, all of one call."""
     found = []
-    with measure.Traffic(device) as traffic:
+    with measure.Traffic(device, columns) as traffic:
         megabytes = measure.peak_megabytes(lambda: found.append(measure.once(function)), device)
     return found[0], megabytes, traffic.steps
 
@@ -50,7 +50,7 @@ def run(size, degree, classes, device, previous):
         transform = lambda: tg.Wavelets(built[0], laplacian="normalized", order=50, lmax=2)  # noqa: E731
         jobs["analysis"] = lambda: partial(transform().analysis, signal())
     for name, prepare in jobs.items():
-        seconds, megabytes, steps = now = figures(prepare(), device)
+        seconds, megabytes, steps = now = figures(prepare(), device, classes)
         growth = ""
         if name in previous:
             growth = "; {:.1f}x and {:.1f}x".format(
@@ -65,8 +65,10 @@ def main():
     parser.add_argument(
         "--device", choices=LARGEST, default="cuda" if torch.cuda.is_available() else "cpu"
     )
-    device = parser.parse_args().device
-    (size, degree), previous = LARGEST[device], {}
+    parser.add_argument("--nodes", type=int, help="of the largest graph")
+    options = parser.parse_args()
+    device, previous = options.device, {}
+    size, degree = options.nodes or LARGEST[device][0], LARGEST[device][1]
     for divisor in 100, 10, 1:
         run(size // divisor, degree, 10, device, previous)
     # On a GPU, this has more than 2^31 elements.

@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import torchgsp as tg
 from torchgsp.distributed import from_edges, gather, shard
+from torchgsp.distributed.shard_engine import ShardEngine
 from torchgsp.engine import ordering, selection
 from torchgsp.graph import structure_of
 from torchgsp.linalg import linear_solve
@@ -344,7 +345,7 @@ def what_is_not_supported_says_so():
 def until_killed():
     g = shard(tg.generators.grid(30, 30))
     if RANK:
-        structure_of(g).engine.recur = lambda *_: os.kill(os.getpid(), 9)
+        ShardEngine.recur = lambda *_: os.kill(os.getpid(), 9)
     tg.ssl_filter(g, torch.ones(g.num_nodes), 9.0)
 
 

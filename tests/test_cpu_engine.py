@@ -97,13 +97,16 @@ def test_forked_workers_after_their_parent_has_used_threads(problem, set_threads
     assert [found.equal(expected) for found in loader] == [True, True]
 
 
-def test_ctrl_c_ends_a_long_run(problem):
+def test_ctrl_c_ends_a_long_run(problem, request):
     graph, x = problem
     results(problem)
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         # Unless the signal is seen between its runs, this takes minutes.
-        tg.chebyshev_filter(graph, x, torch.ones(1_000_000), lmax=8)
+        tg.chebyshev_filter(graph, x, torch.ones(200_000), lmax=8)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets Linux's folders")

@@ -27,7 +27,8 @@ class ShardEngine(Engine):
         self._inner = inner = Structure(structure.ends[:, ~is_cut], size).engine
         super().__init__(structure, inner.order)
         self._group, self._halo = group, halo._replace(nodes=gather(self.rank, halo.nodes))
-        self.widest, self.is_geometric = inner.widest, not group.any(not inner.is_geometric)
+        self.widest = -int(group.max(torch.tensor(-float(inner.widest))))
+        self.is_geometric = not group.any(not inner.is_geometric)
         self.work_a_run = inner.work_a_run
 
         cut = is_cut.nonzero()[:, 0]

@@ -53,7 +53,7 @@ class Pyramid:
         nodes: For each but the last, the nodes that the next one keeps.
 
     Example:
-        >>> import torchgsp as tg
+        >>> import torch, torchgsp as tg
         >>> pyramid = Pyramid(tg.generators.path(8), 2)
         >>> [graph.num_nodes for graph in pyramid.graphs]
         [8, 4, 2]

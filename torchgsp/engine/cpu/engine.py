@@ -37,8 +37,8 @@ _ELEMENTS_A_THREAD = 8192
 class CpuEngine(Engine):
     """See :class:`Engine`."""
 
-    # A row of float32 then fills one cache line.
-    widest = 16
+    # A row of float32 fills one vector register. With AVX2, 16 took up to twice as long as 8.
+    widest = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 
     def __init__(self, structure: "Structure") -> None:
         counts = structure.neighbour_counts
