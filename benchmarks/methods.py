@@ -23,6 +23,7 @@ def main():
     parser.add_argument("--graphs", nargs="+", default=["neighbours", "mesh"])
     parser.add_argument("--nodes", type=int, default=200_000)
     parser.add_argument("--columns", nargs="+", type=int, default=[1, 10])
+    parser.add_argument("--only", default="", help="a part of the titles to run")
     options = parser.parse_args()
     for name in options.graphs:
         torch.manual_seed(0)
@@ -36,6 +37,8 @@ def main():
                 "interpolate, 5 known": partial(tg.interpolate, graph, x, rank < 5),
             }
             for title, call in calls.items():
+                if options.only not in title:
+                    continue
                 own = seconds(call, 0)
                 with mock.patch.multiple(linear_solve, **PLAIN):
                     ratio = seconds(call, 0) / own
