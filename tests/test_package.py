@@ -42,7 +42,7 @@ def test_the_examples_in_the_docs_run(page, request):
     request.addfinalizer(lambda: dist.is_initialized() and dist.destroy_process_group())
     namespace = {}
     exec("\n".join(examples(page)), namespace)
-    assert "torchgsp" in "".join(examples(page))
+    assert "tg" in namespace
 
 
 def test_the_api_page_lists_every_public_name():

@@ -10,8 +10,13 @@ import torch
 from torch import Tensor
 
 from torchgsp.engine.callbacks import call_with_responses
-from torchgsp.engine.transforms import call_peeled, may_have_tangents, needs_peeling, untraced
-from torchgsp.engine.transforms import is_transformed as is_transformed
+from torchgsp.engine.transforms import (
+    call_peeled,
+    is_transformed,
+    may_have_tangents,
+    needs_peeling,
+    untraced,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -53,7 +53,7 @@ class CpuEngine(Engine):
         size = HEIGHT * int(self._pointers[-1])
         # Padding points at its own slice, which is in cache anyway.
         rows = torch.arange(self.num_rows, dtype=torch.int32, device=_CPU).view(-1, HEIGHT)
-        lengths[-1] += AHEAD
+        lengths[-1] += AHEAD  # Prefetching reads that far past the last group.
         self._columns = torch.from_numpy(rows.numpy().repeat(lengths.numpy(), 0)).view(-1)
         self.slots = allocate((size + self.num_rows,), index_dtype(self.num_slots), _CPU)
         self.slots[:size], self.slots[size:] = self.num_slots, self._diagonal_slots()
